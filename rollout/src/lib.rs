@@ -1,1 +1,40 @@
-//! Version planning.
+//! Every decision about versions, as pure functions: no I/O, no clock, no threads.
+//!
+//! [`plan`] turns an [`Intent`], a [`Listing`] and the replicas' [`Report`]s into the next [`Plan`].
+//! The operator runs it for a fleet, and `baton serve` for a fleet of one.
+
+mod evidence;
+mod failure;
+mod intent;
+mod listing;
+mod plan;
+mod planner;
+mod report;
+mod signature;
+mod source;
+mod status;
+
+pub use evidence::{Evidence, Tally};
+pub use failure::{Failure, Reason};
+pub use intent::*;
+pub use listing::{Listed, Listing};
+pub use plan::*;
+pub use planner::{Decision, Observed, plan};
+pub use report::*;
+pub use signature::{Signature, TensorSignature};
+pub use source::{Auth, Source, Span};
+pub use status::*;
+
+/// A version folder's number.
+pub type Version = u64;
+
+/// The most versions, and the most withdrawals, that one plan holds.
+pub const MAX_VERSIONS: usize = 100;
+
+/// Milliseconds since the Unix epoch.
+pub type Timestamp = u64;
+
+/// `time` as a [`Timestamp`].
+pub fn timestamp(time: std::time::SystemTime) -> Timestamp {
+    time.duration_since(std::time::UNIX_EPOCH).map_or(0, |elapsed| elapsed.as_millis() as u64)
+}

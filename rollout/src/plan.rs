@@ -1,0 +1,203 @@
+//! The plan: what every replica of one model should hold and route. It is stored, so every later release
+//! must read what this one writes.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Failure, OutputRule, Runtime, Share, Source, Swap, Timestamp, Version};
+
+/// The format that this release writes.
+pub const PLAN_FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Plan {
+    #[serde(deserialize_with = "known_format")]
+    pub format: u32,
+    /// Rises with every change.
+    pub number: u64,
+    pub model: String,
+    pub source: Source,
+    #[serde(default)]
+    pub swap: Swap,
+    #[serde(default)]
+    pub entries: Vec<Entry>,
+    #[serde(default)]
+    pub routes: Routes,
+    /// Oldest first.
+    #[serde(default)]
+    pub withdrawals: Vec<Withdrawal>,
+}
+
+fn known_format<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {
+    match u32::deserialize(deserializer)? {
+        format @ 1..=PLAN_FORMAT => Ok(format),
+        format => Err(serde::de::Error::custom(format!(
+            "the plan has format {format} and this release reads up to {PLAN_FORMAT}; use a newer image"
+        ))),
+    }
+}
+
+/// One servable: a version's bytes, run one way.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Entry {
+    /// Derived from the version, the fingerprint that it was first listed with, and the runtime.
+    pub id: String,
+    pub version: Version,
+    /// The fingerprint that these bytes were last listed with.
+    pub fingerprint: String,
+    /// SHA-256 in hexadecimal, fixed by the first load. From then on no replica may load other bytes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub digest: Option<String>,
+    pub runtime: Runtime,
+    pub stage: Stage,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "name", rename_all_fields = "camelCase")]
+pub enum Stage {
+    /// No replica loads it yet.
+    Queued,
+    /// One replica loads it, and goes on trying if the failure may pass.
+    FirstLoad { replica: String, since: Timestamp, failed: bool },
+    /// Every replica loads it.
+    Loading,
+    /// Replicas take turns to unload other entries and load this one.
+    Swapping(Handover),
+    /// Every replica holds it, and compares it with the default version.
+    Trial(Trial),
+    /// It answers to its number. At most one entry of a version is at this stage.
+    Serving,
+    /// Routes left it in plan number `since`. It goes once every ready replica has applied that plan.
+    Retiring { since: u64 },
+}
+
+/// A resource-preserving swap.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Handover {
+    /// The entries that a replica unloads first.
+    pub replaces: Vec<String>,
+    /// The routes of a replica that has swapped.
+    pub routes: Routes,
+    pub turn: String,
+    pub since: Timestamp,
+    /// Whether the replica whose turn it is leaves the Service first. The last ready one does not.
+    pub drain: bool,
+    pub done: Vec<String>,
+    /// Whether the load failed on the replica whose turn it is.
+    pub failed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Trial {
+    pub step: Step,
+    /// The number of the plan that began or restarted this step. Replicas count afresh when it changes.
+    pub round: u64,
+    /// The entry that it is compared with.
+    pub stable: String,
+    /// Set while a ready replica lacks the candidate, which then gets no requests.
+    pub paused: bool,
+    /// The [`Report::boot`](crate::Report::boot) of each replica whose counts are part of this round.
+    pub witnesses: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "name", rename_all_fields = "camelCase")]
+pub enum Step {
+    Shadow {
+        percent: u32,
+        outputs: Vec<OutputRule>,
+    },
+    Canary {
+        percent: u32,
+    },
+    /// The checks have passed. The candidate gets only requests that name it.
+    Approval,
+}
+
+/// Where requests go that give no version number.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Routes {
+    /// Adds up to 100, or is empty before the first version serves.
+    pub default: Vec<Share>,
+    pub labels: BTreeMap<String, Version>,
+}
+
+/// Bytes that must not be loaded again.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Withdrawal {
+    pub version: Version,
+    pub fingerprint: String,
+    pub digest: String,
+    /// Set when the same bytes were serving at the time. Then only this version, run this way, is barred.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub only_with: Option<Runtime>,
+    /// `Withdrawn`, `Quarantined` or `InsufficientMemory`, with the evidence.
+    pub failure: Failure,
+    /// The limit under which the load was killed. A replica with more lifts the withdrawal.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory_limit: Option<u64>,
+}
+
+impl Plan {
+    /// The plan that a first replica starts with: it holds nothing, and says where to list.
+    pub fn empty(model: impl Into<String>, source: Source) -> Self {
+        Self {
+            format: PLAN_FORMAT,
+            number: 1,
+            model: model.into(),
+            source,
+            swap: Swap::default(),
+            entries: Vec::new(),
+            routes: Routes::default(),
+            withdrawals: Vec::new(),
+        }
+    }
+
+    /// The first plan for a new set of replicas. It keeps the withdrawals and, if the files are the same,
+    /// the serving set.
+    pub fn successor(&self, source: Source) -> Self {
+        let mut next = Self::empty(&self.model, source);
+        next.number = self.number + 1;
+        next.swap = self.swap;
+        next.withdrawals = self.withdrawals.clone();
+        if self.source.same_place(&next.source) {
+            next.entries = self.serving().cloned().collect();
+            next.routes = self.routes.clone();
+            next.routes.labels.retain(|_, version| self.serving_entry(*version).is_some());
+        }
+        next
+    }
+
+    pub fn entry(&self, id: &str) -> Option<&Entry> {
+        self.entries.iter().find(|entry| entry.id == id)
+    }
+
+    pub fn serving(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.iter().filter(|entry| entry.stage == Stage::Serving)
+    }
+
+    pub fn serving_entry(&self, version: Version) -> Option<&Entry> {
+        self.serving().find(|entry| entry.version == version)
+    }
+}
+
+impl Routes {
+    /// The version with the largest share, or the newer of two with the same.
+    pub fn main_version(&self) -> Option<Version> {
+        self.default.iter().max_by_key(|share| (share.percent, share.version)).map(|share| share.version)
+    }
+}
+
+impl Withdrawal {
+    pub fn bars(&self, version: Version, digest: &str, runtime: &Runtime) -> bool {
+        self.digest == digest
+            && self.only_with.as_ref().is_none_or(|only| only == runtime && self.version == version)
+    }
+}
