@@ -1,1 +1,3 @@
 //! What is the process doing?
+
+pub mod resources;

@@ -1,0 +1,136 @@
+//! The CPU and memory that this process may use, from cgroup v1 or v2, and the memory that it does use.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+/// cgroup v1 writes "no limit" as a number near 2^63.
+const UNLIMITED: u64 = 1 << 60;
+
+/// The cores that this process may keep busy: 0.5 under a 500m limit.
+pub fn cpu_limit() -> f64 {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from) as f64;
+    Cgroups::of_this_process().cpu_limit().map_or(cores, |quota| quota.min(cores))
+}
+
+/// The tightest memory limit on this process's cgroup or one above it, in bytes.
+pub fn memory_limit() -> Option<u64> {
+    Cgroups::of_this_process().memory_limit()
+}
+
+/// This process's resident bytes, less the file pages that the kernel can drop under pressure.
+pub fn memory_in_use() -> u64 {
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let kibibytes = |field| {
+        let line = status.lines().find_map(|line| line.strip_prefix(field))?;
+        line.split_whitespace().next()?.parse::<u64>().ok()
+    };
+    ["RssAnon:", "RssShmem:"].into_iter().filter_map(kibibytes).sum::<u64>() * 1024
+}
+
+struct Cgroups {
+    mount: PathBuf,
+    /// The text of `/proc/self/cgroup`.
+    membership: String,
+}
+
+impl Cgroups {
+    fn of_this_process() -> Self {
+        let membership = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+        Self { mount: "/sys/fs/cgroup".into(), membership }
+    }
+
+    fn memory_limit(&self) -> Option<u64> {
+        let limit = |folder: &PathBuf| {
+            let text = read(folder, "memory.max").or_else(|| read(folder, "memory.limit_in_bytes"))?;
+            text.trim().parse::<u64>().ok().filter(|bytes| *bytes < UNLIMITED)
+        };
+        self.folders("memory").iter().filter_map(limit).min()
+    }
+
+    fn cpu_limit(&self) -> Option<f64> {
+        let limit = |folder: &PathBuf| {
+            let text = read(folder, "cpu.max").or_else(|| {
+                Some(read(folder, "cpu.cfs_quota_us")? + " " + &read(folder, "cpu.cfs_period_us")?)
+            })?;
+            let mut numbers = text.split_whitespace().map(|word| word.parse::<u64>().ok());
+            Some(numbers.next()?? as f64 / numbers.next()?? as f64)
+        };
+        self.folders("cpu").iter().filter_map(limit).min_by(f64::total_cmp)
+    }
+
+    /// This process's folder and those above it. In a container only the mount itself may exist.
+    fn folders(&self, controller: &str) -> Vec<PathBuf> {
+        let mut folders = Vec::new();
+        for line in self.membership.lines() {
+            let [_, controllers, path] = line.splitn(3, ':').collect::<Vec<_>>()[..] else { continue };
+            let mount = match controllers {
+                "" => self.mount.clone(),
+                _ if controllers.split(',').any(|name| name == controller) => self.mount.join(controller),
+                _ => continue,
+            };
+            folders.extend(Path::new(path.trim_start_matches('/')).ancestors().map(|path| mount.join(path)));
+        }
+        folders
+    }
+}
+
+fn read(folder: &Path, file: &str) -> Option<String> {
+    fs::read_to_string(folder.join(file)).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn limits(membership: &str, files: &[(&str, &str)]) -> (Option<u64>, Option<f64>) {
+        let mount = tempfile::tempdir().unwrap();
+        for (path, text) in files {
+            let path = mount.path().join(path);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, text).unwrap();
+        }
+        let cgroups = Cgroups { mount: mount.path().into(), membership: membership.into() };
+        (cgroups.memory_limit(), cgroups.cpu_limit())
+    }
+
+    #[test]
+    fn reads_v2_in_a_container() {
+        let files = [("memory.max", "1048576\n"), ("cpu.max", "50000 100000\n")];
+        assert_eq!(limits("0::/\n", &files), (Some(1 << 20), Some(0.5)));
+    }
+
+    #[test]
+    fn takes_the_tightest_limit_above_the_process() {
+        let files = [
+            ("pod/memory.max", "2000\n"),
+            ("pod/cpu.max", "200000 100000\n"),
+            ("pod/server/memory.max", "max\n"),
+            ("pod/server/cpu.max", "300000 100000\n"),
+        ];
+        assert_eq!(limits("0::/pod/server\n", &files), (Some(2000), Some(2.0)));
+    }
+
+    #[test]
+    fn reads_v1_in_a_container_that_sees_the_hosts_paths() {
+        let files = [
+            ("memory/memory.limit_in_bytes", "4096\n"),
+            ("cpu/cpu.cfs_quota_us", "150000\n"),
+            ("cpu/cpu.cfs_period_us", "100000\n"),
+        ];
+        let membership = "9:memory:/kubepods/a\n4:cpu,cpuacct:/kubepods/a\n3:cpuset:/\n";
+        assert_eq!(limits(membership, &files), (Some(4096), Some(1.5)));
+    }
+
+    #[test]
+    fn knows_each_way_to_say_unlimited() {
+        let v1 = [
+            ("memory/memory.limit_in_bytes", "9223372036854771712\n"),
+            ("cpu/cpu.cfs_quota_us", "-1\n"),
+            ("cpu/cpu.cfs_period_us", "100000\n"),
+        ];
+        assert_eq!(limits("9:memory:/\n4:cpu:/\n", &v1), (None, None));
+        assert_eq!(limits("0::/\n", &[("memory.max", "max\n"), ("cpu.max", "max 100000\n")]), (None, None));
+    }
+}
