@@ -3,9 +3,17 @@
 
 ROOT=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")
 NAME=${BATON_SANDBOX:-baton-sandbox}
-CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/baton
-KUBECTL=kubernetes-client=1.34.3
+CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/baton-dev
 
 log() { echo "${0##*/}: $*" >&2; }
 die() { log "$@"; exit 1; }
-conda_bin() { "$ROOT/scripts/conda-bin" "$@"; }
+
+# folders_of PROGRAM...: installs the programs and prints their folders as a PATH.
+folders_of() {
+  local name path folders=() IFS=:
+  for name; do
+    path=$("$ROOT/scripts/program" "$name") || exit
+    folders+=("${path%/*}")
+  done
+  echo "${folders[*]}"
+}

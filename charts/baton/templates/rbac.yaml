@@ -20,6 +20,10 @@
 - apiGroups: [""]
   resources: [pods]
   verbs: [list, watch, patch]
+# A missing Secret shows only in a pod's events.
+- apiGroups: [""]
+  resources: [events]
+  verbs: [list]
 - apiGroups: [events.k8s.io]
   resources: [events]
   verbs: [create, patch]

@@ -1,0 +1,75 @@
+"""Each test gets a namespace and a folder in the bucket. Run them through e2e/run or the sandbox."""
+
+import os
+import secrets
+from collections.abc import Callable, Generator, Iterator
+from typing import Any
+
+import pytest
+
+from support import Bucket, Model, Namespace, kubectl
+from support.kubernetes import OPERATOR
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _only_in_the_sandbox() -> None:
+    if "BATON_IN_SANDBOX" not in os.environ:
+        pytest.exit("these tests change the cluster; run them with e2e/run or e2e/sandbox exec", 2)
+
+
+@pytest.fixture
+def bucket() -> Bucket:
+    return Bucket(f"test-{secrets.token_hex(4)}")
+
+
+@pytest.fixture
+def namespace(bucket: Bucket) -> Iterator[Namespace]:
+    """Enforces the `restricted` Pod Security level, and holds the Secret `s3`."""
+    namespace = Namespace(bucket.prefix)
+    labels = {"pod-security.kubernetes.io/enforce": "restricted"}
+    metadata = {"name": namespace.name, "labels": labels}
+    namespace.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
+    namespace.secret("s3", **bucket.credentials)
+    yield namespace
+    kubectl("delete", "namespace", namespace.name, "--wait=false")
+
+
+@pytest.fixture
+def deploy(namespace: Namespace, bucket: Bucket) -> Callable[..., Model]:
+    """`deploy("m", replicas=2)` applies a model that reads the bucket's folder of that name.
+
+    It asks for little CPU, so that many pods fit on a small node.
+    """
+
+    def apply(name: str, **spec: Any) -> Model:
+        model = Model(namespace, name)
+        resources = {"requests": {"cpu": "10m", "memory": "64Mi"}}
+        model.apply(**{"source": bucket.source(name), "resources": resources, **spec})
+        return model
+
+    return apply
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Function) -> Generator[None, None, None]:
+    """Prints the cluster's side of a failure before the namespace goes."""
+    try:
+        return (yield)
+    except BaseException:
+        if isinstance(namespace := item.funcargs.get("namespace"), Namespace):
+            _describe(namespace)
+        raise
+
+
+def _describe(namespace: Namespace) -> None:
+    logs = ("logs", "--selector=app.kubernetes.io/name=baton", "--prefix", "--tail=30")
+    for where, command in [
+        (namespace, ("get", "im", "--output=yaml")),
+        (namespace, ("get", "pods,events")),
+        (namespace, logs),
+        (OPERATOR, logs),
+    ]:
+        try:
+            print(where.kubectl(*command))
+        except Exception as error:
+            print(error)
