@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from typing import Protocol, Self
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from harness.tensors import Tensor
 from harness.waiting import eventually
-from harness.wires import WIRES, Answer, Client
+from harness.wires import WIRES, Answer, Client, Parameters
 
 
 class Addresses(Protocol):
@@ -36,6 +36,7 @@ class Load:
         model: str,
         *,
         version: int | str = "",
+        outputs: Mapping[str, Parameters] | None = None,
         check: Callable[[Tensor, Answer], None] = times_its_version,
         wires: Sequence[str] = WIRES,
         pause: float = 0.005,
@@ -43,6 +44,7 @@ class Load:
         self.answers: Counter[int] = Counter()
         self.failures: list[str] = []
         self._model, self._version, self._check, self._pause = model, version, check, pause
+        self._outputs = outputs
         self._counting = threading.Lock()
         self._stopping = threading.Event()
         clients = [Client(server.grpc if wire == "grpc" else server.http, wire) for wire in wires]
@@ -97,7 +99,7 @@ class Load:
             while not self._stopping.wait(self._pause):
                 x = random.integers(1, 1000, (1, 4)).astype(np.float32)
                 try:
-                    answer = client.infer(self._model, {"x": x}, version=self._version)
+                    answer = client.infer(self._model, {"x": x}, version=self._version, outputs=self._outputs)
                     self._check(x, answer)
                 except Exception as error:
                     self.failures.append(f"{client.wire}: {error!r}")

@@ -31,14 +31,20 @@ def baton(*args: object, env: Mapping[str, str] | None = None) -> subprocess.Com
     return subprocess.run(command, env=environment(env), capture_output=True, text=True)
 
 
-@cache
 def program(name: str) -> str:
     """The path of a program listed in scripts/program, installed on first use."""
-    return subprocess.check_output([ROOT / "scripts/program", name], text=True).strip()
+    return _installed_by("scripts/program", name)
+
+
+def perf_analyzer() -> str:
+    return _installed_by("bench/peers/install-perf-analyzer")
+
+
+def python_in(requirements: str) -> str:
+    """The interpreter of the environment for tests/requirements/NAME.txt, made on first use."""
+    return _installed_by("scripts/venv", requirements) + "/bin/python"
 
 
 @cache
-def python_in(requirements: str) -> str:
-    """The interpreter of the environment for tests/requirements/NAME.txt, made on first use."""
-    venv = subprocess.check_output([ROOT / "scripts/venv", requirements], text=True).strip()
-    return f"{venv}/bin/python"
+def _installed_by(script: str, *args: str) -> str:
+    return subprocess.check_output([ROOT / script, *args], text=True).strip()

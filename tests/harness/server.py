@@ -132,3 +132,13 @@ class Server:
         """Waits until exactly these versions are served."""
         wanted = sorted(versions)
         eventually(lambda: self.versions(model) == wanted, f"{model} to serve {wanted}", timeout)
+
+    def wait_for_failure(self, model: str, timeout: float = 30) -> str:
+        """Waits until the repository index says why the model is not served, and returns that."""
+
+        def reason() -> Any:
+            index = self.post("/v2/repository/index").json()
+            failed = (e for e in index if e["name"] == model and e["state"] == "UNAVAILABLE")
+            return next((entry.get("reason") for entry in failed), None)
+
+        return str(eventually(reason, f"{model} to fail", timeout))

@@ -1,0 +1,118 @@
+"""Each library's default export, with no config, answers as Python's onnxruntime does."""
+
+import subprocess
+from pathlib import Path
+
+import lightgbm
+import numpy as np
+import onnxmltools
+import onnxruntime
+import pandas
+import pytest
+import xgboost
+from onnxmltools.convert.common.data_types import FloatTensorType
+from skl2onnx import to_onnx
+from sklearn.cluster import KMeans
+from sklearn.compose import make_column_transformer
+from sklearn.datasets import load_iris
+from sklearn.ensemble import GradientBoostingRegressor, RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+from harness import WIRES, python_in
+
+IRIS = load_iris()
+X, Y = IRIS.data.astype(np.float32), IRIS.target
+SPECIES = IRIS.target_names[Y]
+WITH_GAPS = np.where(np.random.default_rng(0).random(X.shape) < 0.1, np.float32("nan"), X)
+FEATURES = [("X", FloatTensorType([None, 4]))]
+
+
+def from_sklearn(estimator, y=Y):
+    return to_onnx(estimator.fit(X, y), X[:1]), {"X": X}
+
+
+def pipeline_with_string_columns():
+    table = pandas.DataFrame({"length": X[:, 0], "city": np.resize(["Köln", "", "東京"], len(X))})
+    columns = make_column_transformer((StandardScaler(), ["length"]), (OneHotEncoder(), ["city"]))
+    pipeline = make_pipeline(columns, LogisticRegression()).fit(table, SPECIES)
+    return to_onnx(pipeline, table[:1]), {name: table[[name]].to_numpy() for name in table}
+
+
+def from_lightgbm(kind):
+    booster = kind(n_estimators=5, n_jobs=1, verbose=-1).fit(WITH_GAPS, Y)
+    return onnxmltools.convert_lightgbm(booster, initial_types=FEATURES), {"X": WITH_GAPS}
+
+
+def from_xgboost(kind):
+    booster = kind(n_estimators=5, n_jobs=1).fit(WITH_GAPS, Y)
+    return onnxmltools.convert_xgboost(booster, initial_types=FEATURES), {"X": WITH_GAPS}
+
+
+EXPORTS = {
+    "sklearn-classifier": lambda: from_sklearn(LogisticRegression(max_iter=500)),
+    "sklearn-binary": lambda: from_sklearn(LogisticRegression(), Y == 1),
+    "sklearn-string-classes": lambda: from_sklearn(RandomForestClassifier(5), SPECIES),
+    "sklearn-regressor": lambda: from_sklearn(GradientBoostingRegressor(n_estimators=5)),
+    "sklearn-clusters": lambda: from_sklearn(KMeans(3, random_state=0)),
+    "sklearn-pipeline": pipeline_with_string_columns,
+    "lightgbm-classifier": lambda: from_lightgbm(lightgbm.LGBMClassifier),
+    "lightgbm-regressor": lambda: from_lightgbm(lightgbm.LGBMRegressor),
+    "xgboost-classifier": lambda: from_xgboost(xgboost.XGBClassifier),
+    "xgboost-regressor": lambda: from_xgboost(xgboost.XGBRegressor),
+}
+
+
+def assert_matches_onnxruntime(server, name, model, inputs):
+    session = onnxruntime.InferenceSession(model)
+    names = [output.name for output in session.get_outputs()]
+    reference = dict(zip(names, session.run(None, inputs), strict=True))
+    for wire in WIRES:
+        outputs = server.client(wire).infer(name, inputs).outputs
+        assert list(outputs) == names
+        for output, right in reference.items():
+            if isinstance(right, list):  # A ZipMap, whose keys these exporters sort.
+                right = np.float32([[row[key] for key in sorted(row)] for row in right])
+            if right.dtype == object:
+                assert np.vectorize(bytes.decode)(outputs[output]).tolist() == right.tolist()
+            else:
+                np.testing.assert_allclose(outputs[output], right, 1e-4, 1e-5, strict=True)
+
+
+@pytest.mark.parametrize("export", EXPORTS)
+def test_tabular_exports(server, served, export):
+    model, inputs = EXPORTS[export]()
+    name = served(model)
+    for rows in (slice(1), slice(None)):
+        some = {column: values[rows] for column, values in inputs.items()}
+        assert_matches_onnxruntime(server, name, model.SerializeToString(), some)
+
+
+@pytest.mark.parametrize("classes", [SPECIES, np.array([100, -3, 20])[Y]], ids=["text", "numbers"])
+def test_a_zipmap_is_a_matrix_with_its_keys_as_labels(server, served, classes):
+    classifier = LogisticRegression(max_iter=500)
+    name = served(from_sklearn(classifier, classes)[0])
+
+    described = {"name": "output_probability", "datatype": "FP32", "shape": [-1, 3]}
+    assert described in server.get(f"/v2/models/{name}").json()["outputs"]
+    best = {"output_probability": {"classification": 1}}
+    found = server.client().infer(name, {"X": X}, outputs=best)["output_probability"]
+    labels = [entry.decode().split(":")[2] for [entry] in found]
+    assert labels == list(map(str, classifier.predict(X)))
+
+
+@pytest.mark.full
+@pytest.mark.timeout(1200)
+@pytest.mark.parametrize("export", ["convnet", "convnet_torchscript", "sentiment", "minilm"])
+def test_pytorch_and_hugging_face_exports(server, served, tmp_path, export):
+    script = Path(__file__).with_name("export_torch.py")
+    subprocess.run([python_in("torch"), script, export], cwd=tmp_path, check=True)
+    inputs = dict(np.load(tmp_path / "inputs.npz"))
+    files = {path.name: path.read_bytes() for path in (tmp_path / "model").iterdir()}
+    name = served(None, files=files)
+
+    assert_matches_onnxruntime(server, name, tmp_path / "model/model.onnx", inputs)
+    if export == "sentiment":
+        best = server.client().infer(name, inputs, outputs={"logits": {"classification": 1}})
+        assert [entry.split(b":")[2] for [entry] in best["logits"]] == [b"POSITIVE", b"NEGATIVE"]

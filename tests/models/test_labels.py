@@ -1,0 +1,104 @@
+"""Where labels come from, and text files as people save them."""
+
+import codecs
+import json
+
+import numpy as np
+import pytest
+
+from harness import Load, models
+
+VECTOR = models.identity()
+LABELS = "café: noir\n\n日本\nlast one\n"
+LABELLED = ["4:0:café: noir", "3:1", "2:2:日本", "1:3:last one"]
+CONFIG = """# Réglages
+output {
+  name: "y"
+  label_filename: "classes.txt"
+}
+"""
+ID2LABEL = {"id2label": {"3": "last one", "0": "café: noir", "2": "日本"}}
+REQUEST = {"inputs": [{"name": "x", "shape": [1], "datatype": "BYTES", "data": ["é日"]}]}
+
+SAVED = {
+    "clean": str.encode,
+    "no-final-newline": lambda text: text.rstrip("\n").encode(),
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "utf-8-bom": lambda text: text.encode("utf-8-sig"),
+    "utf-16-le": lambda text: codecs.BOM_UTF16_LE + text.replace("\n", "\r\n").encode("utf-16-le"),
+    "utf-16-be": lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
+}
+
+
+def classes(server, name):
+    request = {"x": np.float32([4, 3, 2, 1])}
+    answer = server.client().infer(name, request, outputs={"y": {"classification": 4}})
+    return [entry.decode() for entry in answer["y"]]
+
+
+def pretty(value):
+    return json.dumps(value, indent=2, ensure_ascii=False) + "\n"
+
+
+@pytest.fixture(params=SAVED)
+def save(request):
+    return SAVED[request.param]
+
+
+def test_labels_txt(server, served, save):
+    assert classes(server, served(VECTOR, labels=save(LABELS))) == LABELLED
+
+
+def test_label_filename_in_config_pbtxt(server, repository, save, tmp_path):
+    repository.write(f"{tmp_path.name}/classes.txt", save(LABELS))
+    repository.publish(tmp_path.name, 1, VECTOR, config=save(CONFIG))
+    server.wait_for_versions(tmp_path.name, 1)
+    assert classes(server, tmp_path.name) == LABELLED
+
+
+def test_id2label_in_config_json(server, served, save):
+    name = served(VECTOR, files={"config.json": save(pretty(ID2LABEL))})
+    assert classes(server, name) == LABELLED
+
+
+def test_request_files(server, served, save):
+    name = served(models.identity(object), files={"warmup/sample.json": save(pretty(REQUEST))})
+    response = server.post(f"/v2/models/{name}/infer", data=save(pretty(REQUEST)))
+    assert response.json()["outputs"][0]["data"] == ["é日"]
+
+
+def test_labels_in_an_unknown_encoding_are_not_guessed_at(refused):
+    assert "labels.txt" in refused(VECTOR, labels="café\n".encode("cp1252"))
+
+
+def test_a_missing_label_file_is_named(refused):
+    assert "classes.txt" in refused(VECTOR, config=CONFIG)
+
+
+def test_a_versions_own_labels_win(server, repository):
+    repository.write("layers/labels.txt", "shared\n")
+    repository.publish("layers", 1, VECTOR)
+    server.wait_for_versions("layers", 1)
+    assert classes(server, "layers")[0] == "4:0:shared"
+
+    repository.publish("layers", 2, VECTOR, labels="own\n", files={"config.json": pretty(ID2LABEL)})
+    server.wait_for_versions("layers", 2)
+    assert classes(server, "layers")[0] == "4:0:own"
+
+
+def test_labels_swap_with_the_weights(server, repository):
+    def labelled_by_its_version(x, answer):
+        best = x.argmax()
+        expected = f"{x.max() * answer.version:.0f}:{best}:v{answer.version}"
+        assert answer["y"].tolist() == [[expected.encode()]]
+
+    def publish(version):
+        repository.publish("swapped", version, models.times(version), labels=f"v{version}\n" * 4)
+
+    publish(1)
+    server.wait_for_versions("swapped", 1)
+    outputs = {"y": {"classification": 1}}
+    with Load(server, "swapped", outputs=outputs, check=labelled_by_its_version) as load:
+        for version in (2, 3):
+            publish(version)
+            load.wait_for_version(version)
