@@ -1,0 +1,85 @@
+//! Writing tensors as JSON.
+
+use half::{bf16, f16};
+
+use crate::tensor::{Tensor, with_number};
+
+/// A BYTES element that JSON cannot hold.
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("element {0} is not UTF-8, so JSON cannot hold it")]
+pub struct NotUtf8(usize);
+
+/// Writes the elements with commas between them and no brackets. Floats take their shortest exact form.
+pub fn write_elements(out: &mut Vec<u8>, tensor: &Tensor) -> Result<(), NotUtf8> {
+    if tensor.is_empty() {
+        return Ok(());
+    }
+    with_number!(tensor.datatype(),
+        T => write_numbers(out, tensor.values::<T>()),
+        Bool => for &value in tensor.data() {
+            out.extend_from_slice(if value == 0 { b"false," } else { b"true," });
+        },
+        Bytes => for (index, element) in tensor.strings().enumerate() {
+            write_string(out, str::from_utf8(element).map_err(|_| NotUtf8(index))?);
+            out.push(b',');
+        },
+    );
+    out.pop();
+    Ok(())
+}
+
+/// Writes a quoted, escaped string.
+pub fn write_string(out: &mut Vec<u8>, text: &str) {
+    serde_json::to_writer(out, text).expect("writing to memory cannot fail");
+}
+
+/// Writes dimensions as an array.
+pub fn write_shape(out: &mut Vec<u8>, shape: &[i64]) {
+    serde_json::to_writer(out, shape).expect("writing to memory cannot fail");
+}
+
+fn write_numbers<T: Element>(out: &mut Vec<u8>, values: &[T]) {
+    out.reserve(values.len() * (3 * size_of::<T>() + 1));
+    for value in values {
+        value.write(out);
+        out.push(b',');
+    }
+}
+
+trait Element: Copy {
+    fn write(self, out: &mut Vec<u8>);
+}
+
+macro_rules! integers {
+    ($($type:ty),*) => {$(
+        impl Element for $type {
+            fn write(self, out: &mut Vec<u8>) {
+                out.extend_from_slice(itoa::Buffer::new().format(self).as_bytes());
+            }
+        }
+    )*};
+}
+integers!(u8, u16, u32, u64, i8, i16, i32, i64);
+
+macro_rules! floats {
+    ($($type:ty as $wide:ty),*) => {$(
+        impl Element for $type {
+            fn write(self, out: &mut Vec<u8>) {
+                let mut buffer = zmij::Buffer::new();
+                let value = <$wide>::from(self);
+                let text = if value.is_finite() { buffer.format_finite(value) } else { non_finite(value.into()) };
+                out.extend_from_slice(text.as_bytes());
+            }
+        }
+    )*};
+}
+floats!(f16 as f32, bf16 as f32, f32 as f32, f64 as f64);
+
+#[cold]
+fn non_finite(value: f64) -> &'static str {
+    match value {
+        f64::INFINITY => "Infinity",
+        f64::NEG_INFINITY => "-Infinity",
+        _ => "NaN",
+    }
+}

@@ -1,0 +1,67 @@
+//! Joining and splitting tensors along their first dimension.
+
+use bytes::Bytes;
+
+use super::{Tensor, aligned, strings};
+
+impl Tensor {
+    /// The size of the first dimension; `None` for a scalar.
+    pub fn rows(&self) -> Option<usize> {
+        self.shape.first().map(|&rows| rows as usize)
+    }
+
+    /// Whether [`Tensor::stack`] can join the two.
+    pub fn stacks_with(&self, other: &Self) -> bool {
+        self.datatype == other.datatype && self.rows().is_some() && self.shape.get(1..) == other.shape.get(1..)
+    }
+
+    /// Joins the rows of one or more tensors. Panics unless they all stack with each other.
+    pub fn stack<'a>(parts: impl Iterator<Item = &'a Self> + Clone) -> Self {
+        let first = parts.clone().next().expect("there is a tensor to stack");
+        let mut data = Vec::with_capacity(parts.clone().map(|part| part.data.len()).sum());
+        let mut shape = first.shape.clone();
+        shape[0] = 0;
+        for part in parts {
+            assert!(part.stacks_with(first));
+            shape[0] += part.shape[0];
+            data.extend_from_slice(&part.data);
+        }
+        let data = aligned(Bytes::from(data), first.datatype.width().unwrap_or(1));
+        Self { datatype: first.datatype, shape, data }
+    }
+
+    /// Removes and returns the first rows, without copying. Panics if there are fewer.
+    pub fn take_rows(&mut self, rows: usize) -> Self {
+        let mut shape = self.shape.clone();
+        shape[0] = rows as i64;
+        assert!(shape[0] <= self.shape[0]);
+        self.shape[0] -= shape[0];
+        let count = shape.iter().product::<i64>() as usize;
+        let bytes = self.datatype.width().map_or_else(|| strings::span(&self.data, count), |width| count * width);
+        Self { datatype: self.datatype, shape, data: self.data.split_to(bytes) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use smallvec::smallvec;
+
+    use super::super::StringsBuilder;
+    use super::*;
+
+    #[test]
+    fn taking_rows_undoes_stacking() {
+        let text = |rows, elements: &[&str]| {
+            StringsBuilder::from_iter(elements).finish().reshaped(smallvec![rows, 2]).unwrap()
+        };
+        let numbers = |rows, values: &[i64]| Tensor::from_values(smallvec![rows, 2], values.to_vec()).unwrap();
+        for parts in [
+            [text(1, &["a", ""]), text(2, &["bcd", "e", "", "f"])],
+            [numbers(1, &[1, 2]), numbers(2, &[3, 4, 5, 6])],
+        ] {
+            let mut stacked = Tensor::stack(parts.iter());
+            assert_eq!(stacked.shape(), [3, 2]);
+            assert_eq!([stacked.take_rows(1), stacked.take_rows(2)], parts);
+        }
+    }
+}
