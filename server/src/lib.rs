@@ -4,3 +4,4 @@
 pub mod lifecycle;
 pub mod repository;
 pub mod telemetry;
+pub mod tensor;

@@ -1,3 +1,13 @@
 //! What is the process doing?
 
 pub mod resources;
+//! What is the process doing? Logs, metrics, traces and resource use.
+
+mod histogram;
+pub mod logs;
+pub mod metrics;
+pub mod traces;
+mod version;
+
+pub use histogram::Histogram;
+pub use version::{Outcome, VersionMetrics};

@@ -1,0 +1,160 @@
+//! Request metrics of one loaded version. Its series exist for as long as it does.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
+use prometheus_client::metrics::MetricType;
+
+use super::Histogram;
+
+static LIVE: Mutex<Vec<Weak<VersionMetrics>>> = Mutex::new(Vec::new());
+
+/// How a request that reached a version ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Ok,
+    /// The caller's mistake.
+    Invalid,
+    Overloaded,
+    DeadlineExceeded,
+    /// The model failed on a valid request.
+    ModelError,
+}
+
+const OUTCOMES: [(Outcome, &str); 5] = [
+    (Outcome::Ok, "ok"),
+    (Outcome::Invalid, "invalid"),
+    (Outcome::Overloaded, "overloaded"),
+    (Outcome::DeadlineExceeded, "deadline_exceeded"),
+    (Outcome::ModelError, "model_error"),
+];
+
+#[derive(Debug)]
+pub struct VersionMetrics {
+    model: String,
+    version: u64,
+    created: Instant,
+    outcomes: [AtomicU64; OUTCOMES.len()],
+    last_answer_nanos: AtomicU64,
+    failure_nanos: AtomicU64,
+    /// From a decoded request to its outputs, for requests that succeeded.
+    pub request_time: Histogram,
+    /// How long each request waited to run.
+    pub queue_time: Histogram,
+    /// How long each run of the engine took.
+    pub compute_time: Histogram,
+    /// Rows in each run of the engine.
+    pub batch_size: Histogram,
+}
+
+impl VersionMetrics {
+    pub fn new(model: &str, version: u64) -> Arc<Self> {
+        let metrics = Arc::new(Self {
+            model: model.to_owned(),
+            version,
+            created: Instant::now(),
+            outcomes: Default::default(),
+            last_answer_nanos: AtomicU64::new(0),
+            failure_nanos: AtomicU64::new(0),
+            request_time: Histogram::durations(),
+            queue_time: Histogram::durations(),
+            compute_time: Histogram::durations(),
+            batch_size: Histogram::sizes(),
+        });
+        let mut live = LIVE.lock();
+        live.retain(|metrics| metrics.strong_count() > 0);
+        live.push(Arc::downgrade(&metrics));
+        metrics
+    }
+
+    pub fn record(&self, outcome: Outcome, started: Instant, ended: Instant) {
+        self.outcomes[outcome as usize].fetch_add(1, Relaxed);
+        if outcome == Outcome::Ok {
+            self.request_time.observe_duration(ended - started);
+            self.last_answer_nanos.store((ended - self.created).as_nanos() as u64, Relaxed);
+        } else {
+            self.failure_nanos.fetch_add((ended - started).as_nanos() as u64, Relaxed);
+        }
+    }
+
+    pub fn count(&self, outcome: Outcome) -> u64 {
+        self.outcomes[outcome as usize].load(Relaxed)
+    }
+
+    /// How many requests did not succeed, and the nanoseconds that they took.
+    pub fn failures(&self) -> (u64, u64) {
+        (OUTCOMES[1..].iter().map(|&(outcome, _)| self.count(outcome)).sum(), self.failure_nanos.load(Relaxed))
+    }
+
+    /// When a request last succeeded.
+    pub fn last_answer(&self) -> Option<Instant> {
+        let nanos = self.last_answer_nanos.load(Relaxed);
+        (nanos > 0).then(|| self.created + Duration::from_nanos(nanos))
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct VersionCollector;
+
+type Field = fn(&VersionMetrics) -> &Histogram;
+
+const HISTOGRAMS: [(&str, &str, Field); 4] = [
+    ("request_duration_seconds", "Time from a decoded request to its outputs.", |metrics| &metrics.request_time),
+    ("queue_duration_seconds", "Time that a request waited to run.", |metrics| &metrics.queue_time),
+    ("compute_duration_seconds", "Time of one run of the engine.", |metrics| &metrics.compute_time),
+    ("batch_size", "Rows in one run of the engine.", |metrics| &metrics.batch_size),
+];
+
+impl Collector for VersionCollector {
+    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        // While a version is being replaced under its own number, two servables share one series.
+        let live: Vec<_> = LIVE.lock().iter().filter_map(Weak::upgrade).collect();
+        let mut series = BTreeMap::<_, Vec<_>>::new();
+        for metrics in &live {
+            series.entry((metrics.model.as_str(), metrics.version.to_string())).or_default().push(&**metrics);
+        }
+
+        let mut family = encoder.encode_descriptor("requests", "Inference requests.", None, MetricType::Counter)?;
+        for ((model, version), parts) in &series {
+            for (outcome, name) in OUTCOMES {
+                let count: u64 = parts.iter().map(|part| part.count(outcome)).sum();
+                let labels = [("model", *model), ("version", version), ("outcome", name)];
+                family.encode_family(&labels)?.encode_counter::<NoLabelSet, _, u64>(&count, None)?;
+            }
+        }
+        for (name, help, field) in HISTOGRAMS {
+            let mut family = encoder.encode_descriptor(name, help, None, MetricType::Histogram)?;
+            for ((model, version), parts) in &series {
+                let (sum, count, buckets) = Histogram::merged(&parts.iter().map(|part| field(part)).collect::<Vec<_>>());
+                let labels = [("model", *model), ("version", version)];
+                family.encode_family(&labels)?.encode_histogram::<NoLabelSet>(sum, count, &buckets, None)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::telemetry::metrics::render;
+
+    #[test]
+    fn series_are_escaped_and_go_with_their_version() {
+        let metrics = VersionMetrics::new("quo\"ted\nname", 3);
+        let now = Instant::now();
+        metrics.record(Outcome::Ok, now, now + Duration::from_micros(30));
+        let text = render();
+        assert!(text.contains(r#"baton_requests_total{model="quo\"ted\nname",version="3",outcome="ok"} 1"#), "{text}");
+        assert!(text.contains(r#"seconds_bucket{le="0.00005",model="quo\"ted\nname",version="3"} 1"#), "{text}");
+        drop(metrics);
+        assert!(!render().contains("ted\\nname"));
+    }
+}
