@@ -62,7 +62,8 @@ impl Histogram {
         let Self { bounds, divisor, .. } = parts[0];
         let limits = bounds.iter().map(|&bound| bound as f64 / divisor).chain([f64::MAX]);
         let total = |index: usize| parts.iter().map(|part| part.counts[index].load(Relaxed)).sum();
-        let buckets: Vec<(f64, u64)> = limits.enumerate().map(|(index, limit)| (limit, total(index))).collect();
+        let buckets: Vec<(f64, u64)> =
+            limits.enumerate().map(|(index, limit)| (limit, total(index))).collect();
         let sum = parts.iter().map(|part| part.sum()).sum::<u64>() as f64 / divisor;
         (sum, buckets.iter().map(|bucket| bucket.1).sum(), buckets)
     }

@@ -15,10 +15,13 @@ pub enum LogFormat {
 
 /// Starts logging. `RUST_LOG` overrides `level`, which applies to Baton's own messages.
 pub fn init(format: LogFormat, level: tracing::Level) {
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(format!("error,baton={level}")));
+    let filter =
+        EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(format!("error,baton={level}")));
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(stderr).with_target(false);
     match format {
-        LogFormat::Text => logs.with_ansi(stderr().is_terminal()).fmt_fields(debug_fn(write_field).delimited(" ")).init(),
+        LogFormat::Text => {
+            logs.with_ansi(stderr().is_terminal()).fmt_fields(debug_fn(write_field).delimited(" ")).init()
+        }
         LogFormat::Json => logs.json().flatten_event(true).init(),
     }
 }

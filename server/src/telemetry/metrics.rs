@@ -28,6 +28,7 @@ pub fn register_collector(collector: impl Collector) {
 /// Every series, as OpenMetrics text.
 pub fn render() -> String {
     let mut text = String::new();
-    prometheus_client::encoding::text::encode(&mut text, &REGISTRY.read()).expect("writing to memory cannot fail");
+    prometheus_client::encoding::text::encode(&mut text, &REGISTRY.read())
+        .expect("writing to memory cannot fail");
     text
 }

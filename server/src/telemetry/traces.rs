@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use http::HeaderMap;
+use opentelemetry::KeyValue;
 use opentelemetry::propagation::{Extractor, TextMapPropagator};
 use opentelemetry::trace::{Span as _, SpanKind, Status, Tracer as _, TracerProvider};
-use opentelemetry::KeyValue;
 use opentelemetry_otlp::{ExporterBuildError, SpanExporter, WithExportConfig};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
@@ -21,10 +21,12 @@ impl Tracer {
     /// `collector` is a base URL, as in `OTEL_EXPORTER_OTLP_ENDPOINT`. Call this outside any async runtime.
     pub fn new(collector: &str) -> Result<Self, ExporterBuildError> {
         let base = collector.trim_end_matches('/').trim_end_matches("/v1/traces");
-        let exporter = SpanExporter::builder().with_http().with_endpoint(format!("{base}/v1/traces")).build()?;
+        let exporter =
+            SpanExporter::builder().with_http().with_endpoint(format!("{base}/v1/traces")).build()?;
         let service = std::env::var("OTEL_SERVICE_NAME").unwrap_or_else(|_| "baton".into());
         let resource = Resource::builder().with_service_name(service).build();
-        let provider = SdkTracerProvider::builder().with_resource(resource).with_batch_exporter(exporter).build();
+        let provider =
+            SdkTracerProvider::builder().with_resource(resource).with_batch_exporter(exporter).build();
         Ok(Self { tracer: provider.tracer("baton"), provider })
     }
 

@@ -90,7 +90,10 @@ impl VersionMetrics {
 
     /// How many requests did not succeed, and the nanoseconds that they took.
     pub fn failures(&self) -> (u64, u64) {
-        (OUTCOMES[1..].iter().map(|&(outcome, _)| self.count(outcome)).sum(), self.failure_nanos.load(Relaxed))
+        (
+            OUTCOMES[1..].iter().map(|&(outcome, _)| self.count(outcome)).sum(),
+            self.failure_nanos.load(Relaxed),
+        )
     }
 
     /// When a request last succeeded.
@@ -106,7 +109,9 @@ pub(super) struct VersionCollector;
 type Field = fn(&VersionMetrics) -> &Histogram;
 
 const HISTOGRAMS: [(&str, &str, Field); 4] = [
-    ("request_duration_seconds", "Time from a decoded request to its outputs.", |metrics| &metrics.request_time),
+    ("request_duration_seconds", "Time from a decoded request to its outputs.", |metrics| {
+        &metrics.request_time
+    }),
     ("queue_duration_seconds", "Time that a request waited to run.", |metrics| &metrics.queue_time),
     ("compute_duration_seconds", "Time of one run of the engine.", |metrics| &metrics.compute_time),
     ("batch_size", "Rows in one run of the engine.", |metrics| &metrics.batch_size),
@@ -121,7 +126,8 @@ impl Collector for VersionCollector {
             series.entry((metrics.model.as_str(), metrics.version.to_string())).or_default().push(&**metrics);
         }
 
-        let mut family = encoder.encode_descriptor("requests", "Inference requests.", None, MetricType::Counter)?;
+        let mut family =
+            encoder.encode_descriptor("requests", "Inference requests.", None, MetricType::Counter)?;
         for ((model, version), parts) in &series {
             for (outcome, name) in OUTCOMES {
                 let count: u64 = parts.iter().map(|part| part.count(outcome)).sum();
@@ -132,7 +138,8 @@ impl Collector for VersionCollector {
         for (name, help, field) in HISTOGRAMS {
             let mut family = encoder.encode_descriptor(name, help, None, MetricType::Histogram)?;
             for ((model, version), parts) in &series {
-                let (sum, count, buckets) = Histogram::merged(&parts.iter().map(|part| field(part)).collect::<Vec<_>>());
+                let (sum, count, buckets) =
+                    Histogram::merged(&parts.iter().map(|part| field(part)).collect::<Vec<_>>());
                 let labels = [("model", *model), ("version", version)];
                 family.encode_family(&labels)?.encode_histogram::<NoLabelSet>(sum, count, &buckets, None)?;
             }
@@ -152,8 +159,14 @@ mod tests {
         let now = Instant::now();
         metrics.record(Outcome::Ok, now, now + Duration::from_micros(30));
         let text = render();
-        assert!(text.contains(r#"baton_requests_total{model="quo\"ted\nname",version="3",outcome="ok"} 1"#), "{text}");
-        assert!(text.contains(r#"seconds_bucket{le="0.00005",model="quo\"ted\nname",version="3"} 1"#), "{text}");
+        assert!(
+            text.contains(r#"baton_requests_total{model="quo\"ted\nname",version="3",outcome="ok"} 1"#),
+            "{text}"
+        );
+        assert!(
+            text.contains(r#"seconds_bucket{le="0.00005",model="quo\"ted\nname",version="3"} 1"#),
+            "{text}"
+        );
         drop(metrics);
         assert!(!render().contains("ted\\nname"));
     }

@@ -62,7 +62,12 @@ impl Tensor {
             return Ok(Self { datatype, shape, data });
         };
         if data.len() != count * width {
-            return Err(TensorError::ByteCount { shape, datatype, expected: count * width, found: data.len() });
+            return Err(TensorError::ByteCount {
+                shape,
+                datatype,
+                expected: count * width,
+                found: data.len(),
+            });
         }
         if datatype == DataType::Bool
             && let Some(byte @ 2..) = data.iter().copied().max()

@@ -12,7 +12,9 @@ impl Tensor {
 
     /// Whether [`Tensor::stack`] can join the two.
     pub fn stacks_with(&self, other: &Self) -> bool {
-        self.datatype == other.datatype && self.rows().is_some() && self.shape.get(1..) == other.shape.get(1..)
+        self.datatype == other.datatype
+            && self.rows().is_some()
+            && self.shape.get(1..) == other.shape.get(1..)
     }
 
     /// Joins the rows of one or more tensors. Panics unless they all stack with each other.
@@ -37,7 +39,8 @@ impl Tensor {
         assert!(shape[0] <= self.shape[0]);
         self.shape[0] -= shape[0];
         let count = shape.iter().product::<i64>() as usize;
-        let bytes = self.datatype.width().map_or_else(|| strings::span(&self.data, count), |width| count * width);
+        let bytes =
+            self.datatype.width().map_or_else(|| strings::span(&self.data, count), |width| count * width);
         Self { datatype: self.datatype, shape, data: self.data.split_to(bytes) }
     }
 }
@@ -54,7 +57,8 @@ mod tests {
         let text = |rows, elements: &[&str]| {
             StringsBuilder::from_iter(elements).finish().reshaped(smallvec![rows, 2]).unwrap()
         };
-        let numbers = |rows, values: &[i64]| Tensor::from_values(smallvec![rows, 2], values.to_vec()).unwrap();
+        let numbers =
+            |rows, values: &[i64]| Tensor::from_values(smallvec![rows, 2], values.to_vec()).unwrap();
         for parts in [
             [text(1, &["a", ""]), text(2, &["bcd", "e", "", "f"])],
             [numbers(1, &[1, 2]), numbers(2, &[3, 4, 5, 6])],

@@ -6,8 +6,9 @@ const EXACT_DIGITS: usize = 19;
 const POWERS: [u64; 9] = [1, 10, 100, 1_000, 10_000, 100_000, 1_000_000, 10_000_000, 100_000_000];
 
 const NEGATIVE_POWERS: [f64; 32] = [
-    1e0, 1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7, 1e-8, 1e-9, 1e-10, 1e-11, 1e-12, 1e-13, 1e-14, 1e-15, 1e-16,
-    1e-17, 1e-18, 1e-19, 1e-20, 1e-21, 1e-22, 1e-23, 1e-24, 1e-25, 1e-26, 1e-27, 1e-28, 1e-29, 1e-30, 1e-31,
+    1e0, 1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7, 1e-8, 1e-9, 1e-10, 1e-11, 1e-12, 1e-13, 1e-14, 1e-15,
+    1e-16, 1e-17, 1e-18, 1e-19, 1e-20, 1e-21, 1e-22, 1e-23, 1e-24, 1e-25, 1e-26, 1e-27, 1e-28, 1e-29, 1e-30,
+    1e-31,
 ];
 
 /// A number in JSON's grammar. The conversions take the text that it was scanned from.
@@ -63,7 +64,9 @@ impl Decimal {
     #[inline(always)]
     pub fn integer(self, text: &[u8]) -> Option<i128> {
         match self.digits {
-            Some(digits) if self.scale == 0 => Some(if self.negative { -i128::from(digits) } else { digits.into() }),
+            Some(digits) if self.scale == 0 => {
+                Some(if self.negative { -i128::from(digits) } else { digits.into() })
+            }
             _ => str::from_utf8(&text[..self.length]).ok()?.parse().ok(),
         }
     }

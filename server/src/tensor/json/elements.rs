@@ -9,7 +9,11 @@ use crate::tensor::{DataType, MAX_RANK, Number, Shape, StringsBuilder, Tensor, w
 /// Reads a scalar or evenly nested arrays. The tensor's shape is that of the nesting.
 ///
 /// `expected` elements are reserved, as far as the remaining text could hold them.
-pub fn read_tensor(reader: &mut Reader<'_>, datatype: DataType, expected: usize) -> Result<Tensor, JsonError> {
+pub fn read_tensor(
+    reader: &mut Reader<'_>,
+    datatype: DataType,
+    expected: usize,
+) -> Result<Tensor, JsonError> {
     read_tensor_with(reader, datatype, expected, |reader, strings| {
         strings.push(reader.string()?.as_bytes());
         Ok(())
@@ -48,7 +52,9 @@ fn read_nested(
     let mut ahead = reader.clone();
     let rank = std::iter::from_fn(|| ahead.eat("[").then_some(())).take(MAX_RANK + 1).count();
     if rank > MAX_RANK {
-        return Err(reader.error(format_args!("arrays are nested to a depth past the rank limit of {MAX_RANK}")));
+        return Err(
+            reader.error(format_args!("arrays are nested to a depth past the rank limit of {MAX_RANK}"))
+        );
     }
     let mut shape = Shape::from_elem(UNSEEN, rank);
     read_level(reader, &mut shape, &mut element)?;
@@ -73,7 +79,9 @@ fn read_level(
         reader.array(|reader| read_level(reader, inner, element).map(|()| count += 1))?;
     }
     if *size != UNSEEN && *size != count {
-        return Err(reader.error(format_args!("ragged nesting: a row has {count} items, an earlier one {size}")));
+        return Err(
+            reader.error(format_args!("ragged nesting: a row has {count} items, an earlier one {size}"))
+        );
     }
     *size = count;
     Ok(())
@@ -120,7 +128,8 @@ fn narrowed<T: Number>(number: Decimal, text: &[u8]) -> T {
 }
 
 fn non_finite(reader: &mut Reader<'_>) -> Result<f64, JsonError> {
-    let words = [("NaN", f64::NAN), ("null", f64::NAN), ("Infinity", f64::INFINITY), ("-Infinity", -f64::INFINITY)];
+    let words =
+        [("NaN", f64::NAN), ("null", f64::NAN), ("Infinity", f64::INFINITY), ("-Infinity", -f64::INFINITY)];
     let found = words.into_iter().find(|(word, _)| reader.eat(word));
     found.map(|(_, value)| value).ok_or_else(|| reader.expected("a number"))
 }

@@ -81,7 +81,10 @@ impl<'a> Reader<'a> {
 
     /// Calls `item` for each item; it must consume it.
     #[inline]
-    pub fn array<E: From<JsonError>>(&mut self, item: impl FnMut(&mut Self) -> Result<(), E>) -> Result<(), E> {
+    pub fn array<E: From<JsonError>>(
+        &mut self,
+        item: impl FnMut(&mut Self) -> Result<(), E>,
+    ) -> Result<(), E> {
         self.sequence("[", "]", "an array", item)
     }
 
@@ -97,7 +100,9 @@ impl<'a> Reader<'a> {
             return Err(self.expected(kind).into());
         }
         if self.depth == MAX_DEPTH {
-            return Err(self.error(format_args!("JSON nesting depth exceeds the limit of {MAX_DEPTH}")).into());
+            return Err(self
+                .error(format_args!("JSON nesting depth exceeds the limit of {MAX_DEPTH}"))
+                .into());
         }
         self.depth += 1;
         if !self.eat(close) {
@@ -126,7 +131,8 @@ impl<'a> Reader<'a> {
             self.position += length + 2;
             return Ok(Cow::Borrowed(text));
         }
-        let mut escaped = serde_json::Deserializer::from_slice(&self.text[self.position..]).into_iter::<String>();
+        let mut escaped =
+            serde_json::Deserializer::from_slice(&self.text[self.position..]).into_iter::<String>();
         let text = escaped.next().and_then(Result::ok);
         let text = text.ok_or_else(|| self.error("a string is unterminated or badly escaped"))?;
         self.position += escaped.byte_offset();
@@ -148,7 +154,8 @@ impl<'a> Reader<'a> {
     pub fn integer<T: TryFrom<i128>>(&mut self, wanted: impl Display) -> Result<T, JsonError> {
         self.peek();
         let rest = &self.text[self.position..];
-        let read = Decimal::scan(rest).and_then(|number| Some((T::try_from(number.integer(rest)?).ok()?, number.length)));
+        let read = Decimal::scan(rest)
+            .and_then(|number| Some((T::try_from(number.integer(rest)?).ok()?, number.length)));
         let (value, length) = read.ok_or_else(|| self.expected(wanted))?;
         self.position += length;
         Ok(value)

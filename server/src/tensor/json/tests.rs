@@ -22,7 +22,8 @@ fn round_trip(tensor: &Tensor) -> Tensor {
 fn assert_reads_as_std_does(text: &str) {
     let expected = text.parse::<f32>().unwrap();
     for padding in ["", "          "] {
-        let found = read(&format!("[{text}]{padding}"), DataType::Fp32).ok().map(|tensor| tensor.values::<f32>()[0]);
+        let found =
+            read(&format!("[{text}]{padding}"), DataType::Fp32).ok().map(|tensor| tensor.values::<f32>()[0]);
         assert_eq!(found.map(f32::to_bits), expected.is_finite().then_some(expected.to_bits()), "{text}");
     }
 }
