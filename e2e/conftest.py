@@ -1,4 +1,4 @@
-"""Each test gets a namespace and a folder in the bucket. Run them through e2e/run or the sandbox."""
+"""Each test gets a namespace and a folder in the bucket."""
 
 import os
 import secrets

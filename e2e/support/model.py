@@ -65,7 +65,13 @@ class Model:
 
     def wait(self, probe: Callable[[], T | None], what: str, timeout: float = 90) -> T:
         """`eventually`, slowed down for probes that run kubectl."""
-        return eventually(lambda: probe() or time.sleep(0.25), f"{self.name}: {what}", timeout)
+
+        def slowly() -> T | None:
+            if not (result := probe()):
+                time.sleep(0.25)
+            return result
+
+        return eventually(slowly, f"{self.name}: {what}", timeout)
 
     def wait_until_serving(self, version: int, replicas: int | None = None) -> None:
         """Waits for the rollout to end on `version`, and for the Service to take connections."""
@@ -82,7 +88,7 @@ class Model:
             )
 
         self.wait(settled, f"version {version} to serve")
-        self.wait(self._accepts_connections, "its Service to route")
+        self.wait(lambda: accepts_connections(self._service_ip, 8000), "its Service to route")
 
     def client(self, wire: str = "json") -> Client:
         return Client(self.grpc if wire == "grpc" else self.http, wire)
@@ -100,7 +106,8 @@ class Model:
         service = self.wait(lambda: self.namespace.get("service", self.name), "its Service")
         return str(service["spec"]["clusterIP"])
 
-    def _accepts_connections(self) -> bool:
-        with socket.socket() as probe:
-            probe.settimeout(1)
-            return probe.connect_ex((self._service_ip, 8000)) == 0
+
+def accepts_connections(host: str, port: int) -> bool:
+    with socket.socket() as probe:
+        probe.settimeout(1)
+        return probe.connect_ex((host, port)) == 0

@@ -37,7 +37,8 @@ def photograph(name: str) -> Tensor:
     pixels = getattr(skimage.data, name)()
     side = min(pixels.shape[:2])
     top, left = ((length - side) // 2 for length in pixels.shape[:2])
-    square = skimage.transform.resize(pixels[top : top + side, left : left + side], (224, 224))
+    square = pixels[top : top + side, left : left + side]
+    square = skimage.transform.resize(square, (224, 224))  # type: ignore[no-untyped-call]
     normalised = (square - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
     return np.ascontiguousarray(normalised.transpose(2, 0, 1)[None], np.float32)
 

@@ -1,0 +1,1 @@
+"""Baton beside Triton and KServe: the same models, requests and cores, in alternating rounds."""
