@@ -1,1 +1,80 @@
-//! What does storage hold, and how does a version get onto local disk?
+//! Which versions does storage hold, and what are their bytes?
+//!
+//! A [`Repository`] owns the cache and the storage clients. A [`Store`] is one source: it lists
+//! versions, judges whether their uploads are complete, and fetches one as a [`Bundle`].
+
+mod backend;
+mod bundle;
+mod cache;
+mod config;
+mod contents;
+mod digest;
+mod download;
+mod labels;
+mod layout;
+mod location;
+mod manifest;
+mod metrics;
+mod options;
+mod progress;
+mod settle;
+mod store;
+mod survey;
+pub mod text;
+pub mod text_format;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use baton_rollout::{Failure, Source};
+use prometheus_client::registry::Registry;
+
+use self::backend::Backends;
+pub use self::bundle::{Bundle, Files, Sample};
+use self::cache::Cache;
+pub use self::labels::Labels;
+pub use self::layout::Scope;
+use self::metrics::Metrics;
+pub use self::options::{RepositoryOptions, StorageOptions};
+pub use self::store::{Listings, Store};
+
+/// Cheap to clone, and safe to share between tasks.
+#[derive(Clone)]
+pub struct Repository {
+    backends: Arc<Backends>,
+    cache: Arc<Cache>,
+    metrics: Metrics,
+}
+
+impl Repository {
+    /// Claims a cache folder for this process and indexes what an earlier one left in it. Blocks.
+    pub fn open(options: &RepositoryOptions) -> Result<Self, Failure> {
+        let metrics = Metrics::default();
+        let cache = Cache::open(&options.cache_folder(), options.cache_size.as_u64(), metrics.clone())?;
+        let backends = Backends::new(&options.storage, metrics.clone());
+        Ok(Self { backends: Arc::new(backends), cache: Arc::new(cache), metrics })
+    }
+
+    /// Checks the address, and touches neither the network nor the disk. Keep the store between
+    /// listings: it remembers what it saw, and that is how an upload settles.
+    pub fn store(&self, source: &Source, scope: Scope) -> Result<Store, Failure> {
+        Store::new(source, scope, &self.backends, self.cache.clone())
+    }
+
+    /// A folder that only this process uses, and that its successor finds again after a restart.
+    pub fn folder(&self) -> &Path {
+        self.cache.folder()
+    }
+
+    pub fn register_metrics(&self, registry: &mut Registry) {
+        self.metrics.register(registry);
+    }
+}
+
+/// Runs file work off the async threads.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
+) -> Result<T, Failure> {
+    let outcome = tokio::task::spawn_blocking(work).await;
+    outcome.map_err(|error| Failure::new(baton_rollout::Reason::Internal, error.to_string()))?
+}
