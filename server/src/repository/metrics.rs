@@ -1,10 +1,19 @@
 //! What storage and the cache are doing.
 
+use std::sync::LazyLock;
+
 use baton_rollout::Failure;
 use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge};
-use prometheus_client::registry::Registry;
 
-#[derive(Clone, Default)]
+use crate::telemetry::metrics::register;
+
+pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
+    operations: register("storage_operations", "Listings and reads, by outcome", Family::default()),
+    read_bytes: register("storage_read_bytes", "Bytes read from storage", Counter::default()),
+    cache_bytes: register("cache_bytes", "Bytes of model files in the cache", Gauge::default()),
+    cache_hits: register("cache_hits", "Versions taken whole from the cache", Counter::default()),
+});
+
 pub struct Metrics {
     operations: Family<[(&'static str, String); 2], Counter>,
     pub read_bytes: Counter,
@@ -14,15 +23,7 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn count<T>(&self, operation: &'static str, result: &Result<T, Failure>) {
-        let outcome = result.as_ref().map_or_else(|failure| failure.reason.to_string(), |_| "Ok".into());
+        let outcome = result.as_ref().map_or_else(|failure| failure.reason.to_string(), |_| "ok".into());
         self.operations.get_or_create(&[("operation", operation.into()), ("outcome", outcome)]).inc();
-    }
-
-    pub fn register(&self, registry: &mut Registry) {
-        let operations = self.operations.clone();
-        registry.register("baton_storage_operations", "Listings and reads, by outcome", operations);
-        registry.register("baton_storage_read_bytes", "Bytes read from storage", self.read_bytes.clone());
-        registry.register("baton_cache_bytes", "Bytes of model files in the cache", self.cache_bytes.clone());
-        registry.register("baton_cache_hits", "Versions taken whole from the cache", self.cache_hits.clone());
     }
 }

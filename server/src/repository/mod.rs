@@ -27,14 +27,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use baton_rollout::{Failure, Source};
-use prometheus_client::registry::Registry;
 
 use self::backend::Backends;
 pub use self::bundle::{Bundle, Files, Sample};
 use self::cache::Cache;
 pub use self::labels::Labels;
 pub use self::layout::Scope;
-use self::metrics::Metrics;
 pub use self::options::{RepositoryOptions, StorageOptions};
 pub use self::store::{Listings, Store};
 
@@ -43,16 +41,14 @@ pub use self::store::{Listings, Store};
 pub struct Repository {
     backends: Arc<Backends>,
     cache: Arc<Cache>,
-    metrics: Metrics,
 }
 
 impl Repository {
     /// Claims a cache folder for this process and indexes what an earlier one left in it. Blocks.
     pub fn open(options: &RepositoryOptions) -> Result<Self, Failure> {
-        let metrics = Metrics::default();
-        let cache = Cache::open(&options.cache_folder(), options.cache_size.as_u64(), metrics.clone())?;
-        let backends = Backends::new(&options.storage, metrics.clone());
-        Ok(Self { backends: Arc::new(backends), cache: Arc::new(cache), metrics })
+        let cache = Cache::open(&options.cache_folder(), options.cache_size.as_u64())?;
+        let backends = Backends::new(&options.storage);
+        Ok(Self { backends: Arc::new(backends), cache: Arc::new(cache) })
     }
 
     /// Checks the address, and touches neither the network nor the disk. Keep the store between
@@ -64,10 +60,6 @@ impl Repository {
     /// A folder that only this process uses, and that its successor finds again after a restart.
     pub fn folder(&self) -> &Path {
         self.cache.folder()
-    }
-
-    pub fn register_metrics(&self, registry: &mut Registry) {
-        self.metrics.register(registry);
     }
 }
 

@@ -1,11 +1,9 @@
-//! What is the process doing?
-
-pub mod resources;
 //! What is the process doing? Logs, metrics, traces and resource use.
 
 mod histogram;
 pub mod logs;
 pub mod metrics;
+pub mod resources;
 pub mod traces;
 mod version;
 

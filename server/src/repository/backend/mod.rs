@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 
 use self::cloud::{Address, Bucket};
 use super::location::Location;
-use super::metrics::Metrics;
+use super::metrics::METRICS;
 use super::{StorageOptions, blocking};
 
 /// A listing stops here: such a source is almost surely not a model repository.
@@ -48,14 +48,13 @@ pub enum Depth {
 pub struct Backends {
     credentials_dir: Option<PathBuf>,
     timeout: Duration,
-    metrics: Metrics,
     buckets: Mutex<HashMap<Address, Weak<Bucket>>>,
 }
 
 impl Backends {
-    pub fn new(options: &StorageOptions, metrics: Metrics) -> Self {
+    pub fn new(options: &StorageOptions) -> Self {
         let credentials_dir = options.credentials_dir.clone();
-        Self { credentials_dir, timeout: options.storage_timeout.0, metrics, buckets: Mutex::default() }
+        Self { credentials_dir, timeout: options.storage_timeout.0, buckets: Mutex::default() }
     }
 
     /// `root`, reached as `source` says.
@@ -66,7 +65,7 @@ impl Backends {
                 Place::Bucket(self.bucket(Address::new(*cloud, bucket, source)), prefix.clone())
             }
         };
-        Backend { root, place, metrics: self.metrics.clone() }
+        Backend { root, place }
     }
 
     fn bucket(&self, address: Address) -> Arc<Bucket> {
@@ -85,7 +84,6 @@ impl Backends {
 pub struct Backend {
     pub root: Location,
     place: Place,
-    metrics: Metrics,
 }
 
 #[derive(Clone)]
@@ -104,7 +102,7 @@ impl Backend {
             }
             Place::Bucket(bucket, prefix) => bucket.list(prefix, folder, depth).await,
         };
-        self.metrics.count("list", &listed);
+        METRICS.count("list", &listed);
         let mut objects = listed.map_err(|failure| self.explain("list", folder, failure))?;
         if objects.len() > MAX_OBJECTS {
             let problem = format!("it holds more than {MAX_OBJECTS} files; name a narrower folder");
@@ -127,9 +125,9 @@ impl Backend {
             }
             Place::Bucket(bucket, prefix) => bucket.read(prefix, object, range).await,
         };
-        self.metrics.count("read", &read);
+        METRICS.count("read", &read);
         let bytes = read.map_err(|failure| self.explain("read", &object.key, failure))?;
-        self.metrics.read_bytes.inc_by(bytes.len() as u64);
+        METRICS.read_bytes.inc_by(bytes.len() as u64);
         Ok(bytes)
     }
 

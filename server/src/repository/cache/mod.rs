@@ -28,14 +28,13 @@ pub use self::record::Owner;
 use self::record::{Copy, Record};
 use super::backend::Object;
 use super::blocking;
-use super::metrics::Metrics;
+use super::metrics::METRICS;
 use super::survey::{Upload, hint};
 
 pub struct Cache {
     folder: PathBuf,
     quota: u64,
     index: Mutex<Index>,
-    metrics: Metrics,
     _lock: File,
 }
 
@@ -97,7 +96,7 @@ impl Staged {
 
 impl Cache {
     /// Takes the first slot under `base` that no running process holds. Blocks.
-    pub fn open(base: &Path, quota: u64, metrics: Metrics) -> Result<Self, Failure> {
+    pub fn open(base: &Path, quota: u64) -> Result<Self, Failure> {
         let open = || {
             let (folder, lock) = claim_slot(&std::path::absolute(base)?)?;
             let mut index = Index::default();
@@ -111,8 +110,8 @@ impl Cache {
                     None => delete(&path),
                 }
             }
-            metrics.cache_bytes.set(index.bytes() as i64);
-            io::Result::Ok(Self { folder, quota, index: Mutex::new(index), metrics, _lock: lock })
+            METRICS.cache_bytes.set(index.bytes() as i64);
+            io::Result::Ok(Self { folder, quota, index: Mutex::new(index), _lock: lock })
         };
         open().map_err(|error| {
             let message = format!("cannot use {} as the cache: {error}; set --cache-dir", base.display());
@@ -145,7 +144,7 @@ impl Cache {
             let (this, folder) = (self.clone(), held.folder.clone());
             blocking(move || Ok(this.verify(&record, &folder))).await.ok().filter(|is_sound| *is_sound)?;
         }
-        self.metrics.cache_hits.inc();
+        METRICS.cache_hits.inc();
         Some(held)
     }
 
@@ -244,7 +243,7 @@ impl Cache {
     fn update<T>(&self, change: impl FnOnce(&mut Index) -> T) -> T {
         let mut index = self.index.lock();
         let outcome = change(&mut index);
-        self.metrics.cache_bytes.set(index.bytes() as i64);
+        METRICS.cache_bytes.set(index.bytes() as i64);
         outcome
     }
 
