@@ -1,25 +1,28 @@
 //! Every decision about versions, as pure functions: no I/O, no clock, no threads.
 //!
 //! [`plan`] turns an [`Intent`], a [`Listing`] and the replicas' [`Report`]s into the next [`Plan`].
-//! The operator runs it for a fleet, and `baton serve` for a fleet of one.
+//! The operator runs it for a fleet, and `baton serve` for a fleet of one. On each replica, a
+//! [`manager::Manager`] turns the plan into loads, unloads and a routing table.
 
 mod evidence;
 mod failure;
 mod intent;
 mod listing;
+pub mod manager;
 mod plan;
 mod planner;
 mod report;
 mod signature;
 mod source;
 mod status;
+mod verdict;
 
 pub use evidence::{Evidence, Tally};
 pub use failure::{Failure, Reason};
 pub use intent::*;
 pub use listing::{Listed, Listing};
 pub use plan::*;
-pub use planner::{Decision, Observed, plan};
+pub use planner::{Decision, Observed, describe, plan};
 pub use report::*;
 pub use signature::{Signature, TensorSignature};
 pub use source::{Auth, Source, Span};

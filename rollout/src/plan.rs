@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Failure, OutputRule, Runtime, Share, Source, Swap, Timestamp, Version};
+use crate::{Failure, OutputRule, Reason, Runtime, Share, Source, Swap, Timestamp, Version, Versions};
 
 /// The format that this release writes.
 pub const PLAN_FORMAT: u32 = 1;
@@ -21,6 +21,9 @@ pub struct Plan {
     pub source: Source,
     #[serde(default)]
     pub swap: Swap,
+    /// The policy that `config.pbtxt` last gave, so that it outlasts an outage of the store.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stored_policy: Option<Versions>,
     #[serde(default)]
     pub entries: Vec<Entry>,
     #[serde(default)]
@@ -82,6 +85,9 @@ pub struct Handover {
     pub replaces: Vec<String>,
     /// The routes of a replica that has swapped.
     pub routes: Routes,
+    /// The entry whose signature it must not break. The replica checks, since it routes on its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub compatible_with: Option<String>,
     pub turn: String,
     pub since: Timestamp,
     /// Whether the replica whose turn it is leaves the Service first. The last ready one does not.
@@ -140,9 +146,6 @@ pub struct Withdrawal {
     pub only_with: Option<Runtime>,
     /// `Withdrawn`, `Quarantined` or `InsufficientMemory`, with the evidence.
     pub failure: Failure,
-    /// The limit under which the load was killed. A replica with more lifts the withdrawal.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub memory_limit: Option<u64>,
 }
 
 impl Plan {
@@ -154,6 +157,7 @@ impl Plan {
             model: model.into(),
             source,
             swap: Swap::default(),
+            stored_policy: None,
             entries: Vec::new(),
             routes: Routes::default(),
             withdrawals: Vec::new(),
@@ -161,14 +165,16 @@ impl Plan {
     }
 
     /// The first plan for a new set of replicas. It keeps the withdrawals and, if the files are the same,
-    /// the serving set.
+    /// the serving set. Versions that ran out of memory get another try.
     pub fn successor(&self, source: Source) -> Self {
         let mut next = Self::empty(&self.model, source);
         next.number = self.number + 1;
         next.swap = self.swap;
         next.withdrawals = self.withdrawals.clone();
+        next.withdrawals.retain(|withdrawal| withdrawal.failure.reason != Reason::InsufficientMemory);
         if self.source.same_place(&next.source) {
             next.entries = self.serving().cloned().collect();
+            next.stored_policy = self.stored_policy.clone();
             next.routes = self.routes.clone();
             next.routes.labels.retain(|_, version| self.serving_entry(*version).is_some());
         }
@@ -186,6 +192,42 @@ impl Plan {
     pub fn serving_entry(&self, version: Version) -> Option<&Entry> {
         self.serving().find(|entry| entry.version == version)
     }
+
+    /// The entry that takes most of the default route.
+    pub fn stable(&self) -> Option<&Entry> {
+        self.serving_entry(self.routes.main_version()?)
+    }
+
+    /// Another entry that already stands for `entry`'s bytes.
+    pub(crate) fn twin(&self, entry: &Entry, digest: &str) -> Option<&Entry> {
+        self.entries.iter().find(|other| {
+            other.id != entry.id
+                && other.version == entry.version
+                && other.runtime == entry.runtime
+                && other.digest.as_deref() == Some(digest)
+        })
+    }
+
+    /// The withdrawal that forbids loading these bytes as `entry`.
+    pub(crate) fn withdrawal(&self, entry: &Entry, digest: &str) -> Option<&Withdrawal> {
+        self.withdrawals.iter().find(|it| it.digest == digest && it.covers(entry.version, &entry.runtime))
+    }
+}
+
+impl Entry {
+    /// Whether it has yet to be promoted.
+    pub fn is_candidate(&self) -> bool {
+        !matches!(self.stage, Stage::Serving | Stage::Retiring { .. })
+    }
+
+    /// Whether no replica has managed to load it.
+    pub fn has_failed(&self) -> bool {
+        match &self.stage {
+            Stage::FirstLoad { failed, .. } => *failed,
+            Stage::Swapping(handover) => handover.failed && handover.done.is_empty(),
+            _ => false,
+        }
+    }
 }
 
 impl Routes {
@@ -196,8 +238,7 @@ impl Routes {
 }
 
 impl Withdrawal {
-    pub fn bars(&self, version: Version, digest: &str, runtime: &Runtime) -> bool {
-        self.digest == digest
-            && self.only_with.as_ref().is_none_or(|only| only == runtime && self.version == version)
+    pub(crate) fn covers(&self, version: Version, runtime: &Runtime) -> bool {
+        self.only_with.as_ref().is_none_or(|only| only == runtime && self.version == version)
     }
 }

@@ -31,7 +31,6 @@ pub struct Report {
     /// The plan whose routes it follows. That lags `plan` while a routed version is still loading.
     pub applied: u64,
     pub ready: bool,
-    pub memory_limit: Option<u64>,
     pub entries: Vec<EntryReport>,
     pub crashes: Vec<Crash>,
     pub evidence: Option<Evidence>,

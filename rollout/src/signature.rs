@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::{Failure, Reason};
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Signature {
     pub inputs: Vec<TensorSignature>,
@@ -21,6 +23,14 @@ pub struct TensorSignature {
 }
 
 impl Signature {
+    /// Why `next` may not replace `self` unasked.
+    pub(crate) fn refuse_change_to(&self, next: &Self) -> Option<Failure> {
+        let changes = self.breaking_changes(next).join("; ");
+        let advice = "To serve it anyway, name it in versions.specific or in a label";
+        let message = format!("its signature would break callers: {changes}. {advice}");
+        (!changes.is_empty()).then(|| Failure::new(Reason::BreakingSignature, message))
+    }
+
     /// Each way in which `next` refuses a request that `self` takes, or answers it in another form.
     pub fn breaking_changes(&self, next: &Self) -> Vec<String> {
         let mut changes = Vec::new();

@@ -1,6 +1,29 @@
-//! The planner.
+//! The planner. A round runs four passes until none changes the plan:
+//!
+//! 1. `absorb` learns from the reports: digests, failures and crashes.
+//! 2. `selection` works out which entries the user's policy asks for.
+//! 3. `advance` moves each of those one stage on, with `handover` and `trial` for their own stages.
+//! 4. `routing` points the routes at what serves, and retires the rest.
 
-use crate::{Event, Failure, Intent, Listing, Plan, Replica, Status, Timestamp};
+mod absorb;
+mod advance;
+mod fleet;
+mod handover;
+mod problems;
+mod routing;
+mod selection;
+mod summary;
+mod trial;
+
+use fleet::Fleet;
+use selection::Selection;
+
+use crate::{
+    Event, EventKind, Failure, Intent, Listing, PLAN_FORMAT, Plan, Replica, Stage, Status, Timestamp, Version,
+};
+
+/// Far more passes than any round needs: one entry has five stages to go through.
+const MAX_PASSES: usize = 32;
 
 /// The world as it was last seen.
 #[derive(Clone, Copy, Debug)]
@@ -11,6 +34,13 @@ pub struct Observed<'a> {
     pub replicas: &'a [Replica],
 }
 
+impl<'a> Observed<'a> {
+    /// The listing, if it can be acted on. One that failed or is empty unloads nothing.
+    fn usable_listing(self) -> Option<&'a Listing> {
+        self.listing?.as_ref().ok().filter(|listing| !listing.versions.is_empty())
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Decision {
     /// Equal to the last plan, number included, if there is nothing to store.
@@ -19,7 +49,78 @@ pub struct Decision {
     pub events: Vec<Event>,
 }
 
-/// Decides the next plan. With no replicas the plan is frozen.
-pub fn plan(_intent: &Intent, _observed: Observed<'_>, last: &Plan, _now: Timestamp) -> Decision {
-    Decision { plan: last.clone(), status: Status::default(), events: Vec::new() }
+/// Decides the next plan. With no replicas, or an intent that is not valid, the plan is frozen.
+pub fn plan(intent: &Intent, observed: Observed<'_>, last: &Plan, now: Timestamp) -> Decision {
+    let fleet = Fleet(observed.replicas);
+    let mut round = Round {
+        intent,
+        listing: observed.usable_listing(),
+        fleet,
+        now,
+        // Replicas can be ahead if the stored plan was deleted or restored from a backup.
+        number: last.number.max(fleet.newest_plan()) + 1,
+        plan: last.clone(),
+        events: Vec::new(),
+    };
+    if !observed.replicas.is_empty() && intent.validate().is_ok() {
+        round.run();
+    }
+    let Round { mut plan, mut events, number, .. } = round;
+    if plan == *last {
+        events.clear();
+    } else {
+        (plan.number, plan.format) = (number, PLAN_FORMAT);
+    }
+    Decision { status: describe(intent, observed, &plan), plan, events }
+}
+
+/// The status of `plan` as it stands, with no decision taken.
+pub fn describe(intent: &Intent, observed: Observed<'_>, plan: &Plan) -> Status {
+    let selection = Selection::new(intent, observed.usable_listing(), plan);
+    summary::Summary { intent, observed, fleet: Fleet(observed.replicas), plan, selection }.status()
+}
+
+struct Round<'a> {
+    intent: &'a Intent,
+    listing: Option<&'a Listing>,
+    fleet: Fleet<'a>,
+    now: Timestamp,
+    /// The number that the plan gets if it changes.
+    number: u64,
+    plan: Plan,
+    events: Vec<Event>,
+}
+
+impl Round<'_> {
+    fn run(&mut self) {
+        self.plan.swap = self.intent.swap;
+        if let Some(listing) = self.listing {
+            self.plan.stored_policy = listing.policy.clone();
+        }
+        for _ in 0..MAX_PASSES {
+            let before = self.plan.clone();
+            self.absorb();
+            let selection = Selection::new(self.intent, self.listing, &self.plan);
+            selection.apply(&mut self.plan);
+            self.advance(&selection);
+            self.route(&selection);
+            if self.plan == before {
+                break;
+            }
+        }
+    }
+
+    fn set_stage(&mut self, id: &str, stage: Stage) {
+        if let Some(entry) = self.plan.entries.iter_mut().find(|entry| entry.id == id) {
+            entry.stage = stage;
+        }
+    }
+
+    fn remove(&mut self, id: &str) {
+        self.plan.entries.retain(|entry| entry.id != id);
+    }
+
+    fn tell(&mut self, kind: EventKind, version: Version, message: String) {
+        self.events.push(Event { kind, version, message });
+    }
 }

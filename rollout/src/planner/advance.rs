@@ -1,0 +1,144 @@
+//! Moves each wanted entry towards serving: one replica, then all, then the checks, then promotion.
+
+use super::{Fleet, Round, Selection, fleet::shortened, routing};
+use crate::{Entry, EventKind, Intent, Plan, Stage};
+
+impl Round<'_> {
+    pub(super) fn advance(&mut self, selection: &Selection) {
+        // On a cold start everything is promoted together, so the first request meets the whole split.
+        let loaded = |entry: &Entry| entry.stage == Stage::Loading && self.fleet.everywhere(entry);
+        let may_promote = self.plan.stable().is_some() || selection.pending(&self.plan).all(loaded);
+
+        for entry in self.plan.entries.clone() {
+            let wanted = selection.wants.iter().any(|want| want.target.as_ref() == Some(&entry.id));
+            let gate = self.gate(&entry, selection);
+            match &entry.stage {
+                Stage::FirstLoad { .. } if entry.has_failed() => self.first_load(&entry, selection),
+                Stage::Swapping(handover) => self.hand_over(&entry, handover, selection),
+                _ if !wanted => {}
+                Stage::Serving if gate == Gate::Trial => self.begin_trial(&entry),
+                Stage::Serving => {}
+                Stage::Retiring { .. } => self.set_stage(&entry.id, Stage::Queued),
+                _ if gate == Gate::Behind => self.set_stage(&entry.id, Stage::Queued),
+                Stage::Queued => self.begin(&entry, selection),
+                Stage::FirstLoad { .. } => self.first_load(&entry, selection),
+                Stage::Trial(trial) if gate == Gate::Trial => self.judge(&entry, trial),
+                _ if !self.fleet.everywhere(&entry) => self.set_stage(&entry.id, Stage::Loading),
+                _ if gate == Gate::Trial => self.begin_trial(&entry),
+                _ if may_promote => self.promote(&entry, ""),
+                _ => {}
+            }
+        }
+    }
+
+    fn gate(&self, entry: &Entry, selection: &Selection) -> Gate {
+        let (Some(rollout), Some(stable)) = (&self.intent.rollout, self.plan.stable()) else {
+            return Gate::Open;
+        };
+        let takes_over = entry.id != stable.id
+            && entry.version >= stable.version
+            && selection.by_policy().any(|want| want.version == entry.version);
+        if !takes_over || rollout.promote == Some(entry.version) || rollout.steps(entry.version).is_empty() {
+            Gate::Open
+        } else if selection.top() == Some(&entry.id) {
+            Gate::Trial
+        } else {
+            Gate::Behind
+        }
+    }
+
+    fn begin(&mut self, entry: &Entry, selection: &Selection) {
+        if self.begin_handover(entry, selection) {
+            return;
+        }
+        let Some(loader) = self.fleet.choose("", |_| true) else { return };
+        let replica = loader.name.clone();
+        self.tell_loading(entry, &replica);
+        self.set_stage(&entry.id, Stage::FirstLoad { replica, since: self.now, failed: false });
+    }
+
+    pub(super) fn tell_loading(&mut self, entry: &Entry, replica: &str) {
+        let version = entry.version;
+        let message = match self.plan.serving_entry(version) {
+            Some(_) => format!("Version {version}'s files or runtime changed; checking it on {replica}"),
+            None => format!("Loading version {version} on {replica}"),
+        };
+        self.tell(EventKind::Loading, version, message);
+    }
+
+    fn first_load(&mut self, entry: &Entry, selection: &Selection) {
+        let Stage::FirstLoad { replica, since, failed } = &entry.stage else { return };
+        if entry.digest.is_some() && self.fleet.loaded(entry) > 0 {
+            if signature_gate(self.intent, self.fleet, &self.plan, selection, entry) == SignatureGate::Open {
+                self.set_stage(&entry.id, Stage::Loading);
+            }
+        } else if self.fleet.gave_up(replica, entry, *since, self.now)
+            && let Some(next) = self.fleet.choose(replica, |_| true)
+        {
+            if !failed {
+                let message =
+                    format!("{replica} did not load version {}; trying {}", entry.version, next.name);
+                self.tell(EventKind::LoaderReplaced, entry.version, message);
+            }
+            let stage = Stage::FirstLoad { replica: next.name.clone(), since: self.now, failed: *failed };
+            self.set_stage(&entry.id, stage);
+        }
+    }
+
+    /// `evidence` ends the event's message.
+    pub(super) fn promote(&mut self, entry: &Entry, evidence: &str) {
+        routing::promote(&mut self.plan, entry, self.number);
+        let message = format!("Version {} is serving{evidence}", entry.version);
+        self.tell(EventKind::Promoted, entry.version, message);
+    }
+}
+
+/// What `rollout` asks of an entry.
+#[derive(Clone, Copy, PartialEq)]
+enum Gate {
+    Open,
+    Trial,
+    /// It would become the default, but a newer candidate is judged first.
+    Behind,
+}
+
+#[derive(PartialEq)]
+pub(super) enum SignatureGate {
+    Open,
+    /// No replica that holds the incumbent has answered.
+    Unknown,
+    Closed(String),
+}
+
+/// The entry whose callers `entry` would take over, unless the user has let it through.
+pub(super) fn guarded<'a>(
+    intent: &Intent,
+    plan: &'a Plan,
+    selection: &Selection,
+    entry: &Entry,
+) -> Option<&'a Entry> {
+    if intent.allow_breaking_changes || intent.names(entry.version) {
+        return None;
+    }
+    let is_top = selection.top().is_none_or(|top| top == entry.id);
+    let stable = plan.stable().filter(|stable| is_top || entry.version > stable.version);
+    plan.serving_entry(entry.version).or(stable)
+}
+
+pub(super) fn signature_gate(
+    intent: &Intent,
+    fleet: Fleet<'_>,
+    plan: &Plan,
+    selection: &Selection,
+    entry: &Entry,
+) -> SignatureGate {
+    let Some(incumbent) = guarded(intent, plan, selection, entry) else { return SignatureGate::Open };
+    match (fleet.signature(incumbent), fleet.signature(entry)) {
+        (Some(old), Some(new)) => match old.refuse_change_to(new) {
+            Some(failure) => SignatureGate::Closed(shortened(&failure.message)),
+            None => SignatureGate::Open,
+        },
+        _ if fleet.any_ready() => SignatureGate::Unknown,
+        _ => SignatureGate::Open,
+    }
+}

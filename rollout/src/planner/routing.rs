@@ -1,0 +1,97 @@
+//! Points the routes at entries that are loaded everywhere, and retires what nothing needs.
+
+use std::{cmp::Reverse, collections::BTreeSet};
+
+use super::{Round, Selection};
+use crate::{Entry, EventKind, Intent, Plan, Share, Stage, Swap, Version};
+
+impl Round<'_> {
+    pub(super) fn route(&mut self, selection: &Selection) {
+        settle(&mut self.plan, self.intent, selection, self.number);
+        // Under resource-preserving, replicas route on their own and have nothing to agree on.
+        let at_once = self.plan.swap == Swap::ResourcePreserving;
+        for entry in self.plan.entries.clone() {
+            if let Stage::Retiring { since } = entry.stage
+                && (at_once || self.fleet.behind(since).next().is_none())
+            {
+                self.remove(&entry.id);
+                let replaced = self.plan.serving_entry(entry.version).is_some();
+                let copy = if replaced { "the old copy of " } else { "" };
+                let message = format!("Unloading {copy}version {}", entry.version);
+                self.tell(EventKind::Unloaded, entry.version, message);
+            }
+        }
+    }
+}
+
+/// Makes `entry` the one that answers for its version, as of plan `number`.
+pub(super) fn promote(plan: &mut Plan, entry: &Entry, number: u64) {
+    for held in &mut plan.entries {
+        if held.id == entry.id {
+            held.stage = Stage::Serving;
+        } else if held.version == entry.version && held.stage == Stage::Serving {
+            held.stage = Stage::Retiring { since: number };
+        }
+    }
+}
+
+/// Moves the routes as far towards the intent as the serving entries allow, and retires the others.
+pub(super) fn settle(plan: &mut Plan, intent: &Intent, selection: &Selection, number: u64) {
+    let previous = plan.routes.main_version();
+    plan.routes.default = default_route(plan, intent, selection);
+    let answers = |version: &Version| {
+        let mut entries = plan.entries.iter().filter(|entry| entry.version == *version);
+        entries.any(|entry| matches!(entry.stage, Stage::Serving | Stage::Trial(_)))
+    };
+    let place = |(label, wanted): (&String, &Version)| {
+        let version =
+            [Some(*wanted), plan.routes.labels.get(label).copied()].into_iter().flatten().find(answers);
+        Some((label.clone(), version?))
+    };
+    plan.routes.labels = intent.versions.labels.iter().filter_map(place).collect();
+
+    let mut needed: BTreeSet<_> = selection.wants.iter().map(|want| want.version).collect();
+    needed.extend(plan.routes.default.iter().map(|share| share.version));
+    needed.extend(plan.routes.labels.values());
+    needed.extend(stand_ins(plan, selection, previous));
+    for entry in &mut plan.entries {
+        if entry.stage == Stage::Serving && !needed.contains(&entry.version) {
+            entry.stage = Stage::Retiring { since: number };
+        }
+    }
+}
+
+/// The versions that the policy has dropped and that stay: one for each of its versions not yet serving.
+fn stand_ins(plan: &Plan, selection: &Selection, previous: Option<Version>) -> Vec<Version> {
+    let missing = selection.by_policy().filter(|want| plan.serving_entry(want.version).is_none()).count();
+    let dropped = |version: &Version| selection.by_policy().all(|want| want.version != *version);
+    let mut versions: Vec<_> = plan.serving().map(|entry| entry.version).filter(dropped).collect();
+    versions.sort_by_key(|version| Reverse((Some(*version) == previous, *version)));
+    versions.truncate(missing);
+    versions
+}
+
+fn default_route(plan: &Plan, intent: &Intent, selection: &Selection) -> Vec<Share> {
+    let serves = |share: &Share| plan.serving_entry(share.version).is_some();
+    let last = Some(&plan.routes.default).filter(|last| !last.is_empty() && last.iter().all(serves));
+    let split: Vec<_> = intent.traffic.iter().filter(|share| share.percent > 0).copied().collect();
+    if !split.is_empty() {
+        let mut loaded: Vec<_> = split.iter().copied().filter(serves).collect();
+        if let Some(last) = last.filter(|_| loaded.len() < split.len()) {
+            return last.clone();
+        }
+        let spare = 100 - loaded.iter().map(|share| share.percent).sum::<u32>();
+        if let Some(largest) = loaded.iter_mut().max_by_key(|share| share.percent) {
+            largest.percent += spare;
+            return loaded;
+        }
+    }
+    let mut wanted = selection.by_policy().map(|want| want.version).peekable();
+    let top = wanted.peek().copied();
+    let newest = wanted.find(|version| plan.serving_entry(*version).is_some());
+    // Until the newest wanted version serves, the default does not fall back to an older one.
+    let previous = last.and_then(|_| plan.routes.main_version());
+    let version = if newest.is_some() && newest == top { newest } else { newest.max(previous) };
+    let version = version.or_else(|| plan.serving().map(|entry| entry.version).max());
+    version.map(|version| Share { version, percent: 100 }).into_iter().collect()
+}

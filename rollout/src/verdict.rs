@@ -1,0 +1,173 @@
+//! Judges one step of a rollout on its evidence.
+//!
+//! A canary's two sides answer different requests, so chance alone sets them apart. A step passes when its
+//! figures are within the limits, fails when they are outside by more than chance explains, and otherwise
+//! goes on collecting.
+
+use crate::{Canary, Evidence, Rollout, Shadow, Step, Tally};
+
+/// Standard errors by which a limit must be exceeded. It is high because every report is another look.
+const CERTAINTY: f64 = 3.0;
+
+/// The most answers asked of the stable side, which has the smaller share late in a canary.
+const STABLE_SAMPLE: u64 = 30;
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Verdict {
+    Pass,
+    /// What it waits for. The text does not change with each request.
+    Wait(String),
+    Withdraw(String),
+}
+
+pub(crate) fn judge(rollout: &Rollout, step: &Step, evidence: &Evidence) -> Verdict {
+    match (step, &rollout.shadow, &rollout.canary) {
+        (Step::Shadow { .. }, Some(shadow), _) => judge_shadow(shadow, evidence),
+        (Step::Canary { .. }, _, Some(canary)) => judge_canary(canary, evidence),
+        _ => Verdict::Wait("waiting for rollout.approve to name it".into()),
+    }
+}
+
+fn judge_shadow(shadow: &Shadow, evidence: &Evidence) -> Verdict {
+    let Evidence { stable, candidate, agreed, .. } = evidence;
+    let requests = candidate.requests;
+    if requests < u64::from(shadow.min_requests) {
+        return Verdict::Wait(format!("waiting for {} shadowed requests", shadow.min_requests));
+    }
+    // Both sides ran the same inputs, so any excess is the candidate's doing.
+    if candidate.non_finite > stable.non_finite {
+        return Verdict::Withdraw(format!(
+            "{} of {requests} answers held NaN or infinity, against {} from the stable version",
+            candidate.non_finite, stable.non_finite
+        ));
+    }
+    if rate(*agreed, requests) < shadow.min_agreement {
+        let errors =
+            if candidate.errors > 0 { format!(" ({} failed)", candidate.errors) } else { String::new() };
+        let needed = percent(shadow.min_agreement);
+        return Verdict::Withdraw(format!("{}{errors}, {needed} needed", agreement(evidence)));
+    }
+    shadow.max_latency_ratio.map_or(Verdict::Pass, |limit| judge_latency(evidence, limit))
+}
+
+fn judge_canary(canary: &Canary, evidence: &Evidence) -> Verdict {
+    let Evidence { stable, candidate, .. } = evidence;
+    let faults = [
+        ("failed", candidate.errors, stable.errors),
+        ("gave NaN or infinity", candidate.non_finite, stable.non_finite),
+    ];
+    let mut in_doubt = false;
+    // Callers feel these, so a clear excess does not wait for the full sample.
+    for (what, ours, theirs) in faults {
+        let (our_rate, their_rate) = (rate(ours, candidate.requests), rate(theirs, stable.requests));
+        let least_excess = wilson(ours, candidate.requests).0 - wilson(theirs, stable.requests).1;
+        if least_excess > canary.max_error_rate {
+            return Verdict::Withdraw(format!(
+                "{} of {} requests {what}, against {} on the stable version; {} more is allowed",
+                percent(our_rate),
+                candidate.requests,
+                percent(their_rate),
+                percent(canary.max_error_rate)
+            ));
+        }
+        in_doubt |= our_rate - their_rate > canary.max_error_rate;
+    }
+    let needed = u64::from(canary.min_requests);
+    if candidate.requests < needed {
+        return Verdict::Wait(format!("waiting for {needed} requests at this step"));
+    }
+    if stable.requests < needed.min(STABLE_SAMPLE) {
+        return Verdict::Wait("waiting for requests to the stable version to compare with".into());
+    }
+    match judge_latency(evidence, canary.max_latency_ratio) {
+        Verdict::Pass if in_doubt => {
+            Verdict::Wait("its error rate is over the limit; waiting for enough requests to be sure".into())
+        }
+        verdict => verdict,
+    }
+}
+
+fn judge_latency(evidence: &Evidence, limit: f64) -> Verdict {
+    let (Some(ours), Some(theirs)) = (Latency::of(&evidence.candidate), Latency::of(&evidence.stable)) else {
+        return Verdict::Pass;
+    };
+    let excess = ours.mean - theirs.mean - limit.ln();
+    if excess <= 0.0 {
+        Verdict::Pass
+    } else if excess > CERTAINTY * (ours.variance_of_mean + theirs.variance_of_mean).sqrt() {
+        Verdict::Withdraw(format!(
+            "it took {:.1} times as long as the stable version ({} against {}) over {} requests, {limit} allowed",
+            (ours.mean - theirs.mean).exp(),
+            ours.typical(),
+            theirs.typical(),
+            evidence.candidate.requests
+        ))
+    } else {
+        Verdict::Wait("its latency is over the limit; waiting for enough requests to be sure".into())
+    }
+}
+
+/// The step's numbers in one line.
+pub(crate) fn summary(step: &Step, evidence: &Evidence) -> String {
+    let Evidence { stable, candidate, .. } = evidence;
+    let mut parts = match step {
+        Step::Shadow { .. } if candidate.requests > 0 => {
+            vec![agreement(evidence), format!("largest difference {:.2e}", evidence.largest_difference)]
+        }
+        _ => vec![format!("{} requests", candidate.requests)],
+    };
+    parts.push(format!("{} errors and {} non-finite answers", candidate.errors, candidate.non_finite));
+    if let (Some(ours), Some(theirs)) = (Latency::of(candidate), Latency::of(stable)) {
+        parts.push(format!("latency {} against {}", ours.typical(), theirs.typical()));
+    }
+    if evidence.dropped > 0 {
+        parts.push(format!("{} copies dropped under load", evidence.dropped));
+    }
+    parts.join(", ")
+}
+
+fn agreement(evidence: &Evidence) -> String {
+    let what = if evidence.by_top_class { "top class" } else { "outputs" };
+    let requests = evidence.candidate.requests;
+    format!("{what} agreed on {} of {requests} requests", percent(rate(evidence.agreed, requests)))
+}
+
+/// The logarithm of the latency in microseconds.
+struct Latency {
+    mean: f64,
+    variance_of_mean: f64,
+}
+
+impl Latency {
+    fn of(tally: &Tally) -> Option<Self> {
+        let answers = tally.requests.checked_sub(tally.errors).filter(|answers| *answers > 0)? as f64;
+        let mean = tally.log_latency / answers;
+        let variance = (tally.log_latency_squared / answers - mean * mean).max(0.0);
+        Some(Self { mean, variance_of_mean: variance / answers })
+    }
+
+    /// The geometric mean.
+    fn typical(&self) -> String {
+        match self.mean.exp() {
+            micros if micros < 1000.0 => format!("{micros:.0} µs"),
+            micros => format!("{:.1} ms", micros / 1000.0),
+        }
+    }
+}
+
+fn rate(count: u64, total: u64) -> f64 {
+    count as f64 / total.max(1) as f64
+}
+
+/// Wilson's interval for a rate, which stays sound for small counts.
+fn wilson(count: u64, total: u64) -> (f64, f64) {
+    let square = CERTAINTY * CERTAINTY;
+    let spread = CERTAINTY * (count as f64 * (1.0 - rate(count, total)) + square / 4.0).sqrt();
+    let (centre, scale) = (count as f64 + square / 2.0, total as f64 + square);
+    ((centre - spread) / scale, (centre + spread) / scale)
+}
+
+/// Rounds down, so that a share just under a limit never prints as the limit.
+fn percent(share: f64) -> String {
+    format!("{}%", (share * 1000.0 + 1e-6).floor() / 10.0)
+}
