@@ -99,7 +99,9 @@ class Load:
             while not self._stopping.wait(self._pause):
                 x = random.integers(1, 1000, (1, 4)).astype(np.float32)
                 try:
-                    answer = client.infer(self._model, {"x": x}, version=self._version, outputs=self._outputs)
+                    answer = client.infer(
+                        self._model, {"x": x}, version=self._version, outputs=self._outputs
+                    )
                     self._check(x, answer)
                 except Exception as error:
                     self.failures.append(f"{client.wire}: {error!r}")

@@ -142,3 +142,6 @@ class Server:
             return next((entry.get("reason") for entry in failed), None)
 
         return str(eventually(reason, f"{model} to fail", timeout))
+
+    def wait_for_queue(self, length: int) -> None:
+        eventually(lambda: self.metric("baton_queued_requests") == length, f"a queue of {length}")

@@ -45,7 +45,9 @@ def sentiment():
     model = AutoModelForSequenceClassification.from_pretrained(repository).eval()
     inputs = {k: v for k, v in tokens(repository).items() if k != "token_type_ids"}
     shapes = {name: {0: "batch", 1: "tokens"} for name in inputs}
-    torch.onnx.export(model, (), MODEL, kwargs=inputs, dynamic_shapes=shapes, output_names=["logits"])
+    torch.onnx.export(
+        model, (), MODEL, kwargs=inputs, dynamic_shapes=shapes, output_names=["logits"]
+    )
     model.config.save_pretrained("model")
     return inputs
 

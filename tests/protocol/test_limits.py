@@ -56,7 +56,9 @@ def test_a_chunked_body_is_limited_too(small_server):
     assert refusal(small_server.post("/v2/models/m/infer", data=chunks), 413)
 
 
-@pytest.mark.parametrize(("name", "compress"), [("gzip", gzip.compress), ("deflate", zlib.compress)])
+@pytest.mark.parametrize(
+    ("name", "compress"), [("gzip", gzip.compress), ("deflate", zlib.compress)]
+)
 def test_the_limit_applies_after_decompression(small_server, name, compress):
     headers = {"Content-Encoding": name, HEADER_LENGTH: "0"}
     response = small_server.post(

@@ -62,9 +62,7 @@ def test_tritonclient(triton, api):
     assert np.array_equal(answer.as_numpy("y"), SCORES)
     assert triton.infer("bat", inputs(api), outputs=best(api)).as_numpy("y").tolist() == BEST
     strings = np.array([b"\0\xff", b""], object)
-    assert triton.infer("bytes", inputs(api, strings, "BYTES")).as_numpy("y").tolist() == [
-        *strings
-    ]
+    assert triton.infer("bytes", inputs(api, strings, "BYTES")).as_numpy("y").tolist() == [*strings]
     with pytest.raises(InferenceServerException, match="nope"):
         triton.infer("nope", inputs(api))
 

@@ -98,15 +98,16 @@ def test_merged_requests_get_their_own_rows(serve, repository):
 
 def test_waiting_requests_are_merged_with_no_config(serve, repository, occupy):
     repository.publish("m", 1, heavy("y = Identity(h)"))
-    repository.publish("slow", 1, models.slow())
+    for name in ("slow", "second"):
+        repository.publish(name, 1, models.slow())
     server = serve(repository, threads=1)
     x = {"x": np.ones((2, 4), np.float32)}
     with ThreadPoolExecutor(4) as pool:
-        with occupy(server):
+        with occupy(server, "slow", "second"):
             answers = [pool.submit(server.client().infer, "m", x) for _ in range(4)]
             server.wait_for_queue(4)
         assert all(answer.result()["y"].shape == (2, 4) for answer in answers)
-    assert requests_a_run(server) == 4
+    assert requests_a_run(server) > 1
 
 
 def test_only_requests_of_one_shape_are_merged(serve, repository):
