@@ -52,9 +52,11 @@ class Exchange:
         if self._case.top:
             indices = [int(entry.split(b":")[1]) for entry in actual.flat]
             return indices == list(np.argsort(-expected[0])[: self._case.top])
-        if self._workload.echoes:
+        if self._workload.echoes and expected.dtype != np.float64:
             return np.array_equal(actual, expected)
-        return actual.shape == expected.shape and np.allclose(actual, expected, 1e-3, 1e-3)
+        # Triton does not keep the last digit of a double in JSON.
+        error = 1e-14 if self._workload.echoes else 1e-3
+        return actual.shape == expected.shape and np.allclose(actual, expected, error, error)
 
     def _described_inputs(self) -> list[tuple[dict[str, Any], tensors.Tensor]]:
         return [

@@ -36,7 +36,7 @@ class H2load:
         command = [
             *("taskset", "--cpu-list", str(self.core), "h2load", *options),
             *(f"--requests={count}", f"--data={self.folder / 'body'}"),
-            "--connection-inactivity-timeout=60",
+            "--connection-inactivity-timeout=15",
             *(f"--header={name}: {value}" for name, value in self.exchange.headers.items()),
             *([] if self.exchange.is_grpc else ["--h1"]),
             f"http://{self.address}{self.exchange.path}",

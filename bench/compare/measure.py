@@ -61,7 +61,9 @@ class Contender:
 
     def _warm_up(self, seconds: float) -> int:
         """Returns how many requests fill a round, and checks an answer given under load."""
-        count = least = 2 * self._case.clients * self._case.streams
+        # With very many clients, each must send enough that connecting is not what is measured.
+        each = 10 if self._case.clients > 100 else 2
+        count = least = each * self._case.clients * self._case.streams
         while (elapsed := self._saturate(count)) < seconds / 10:
             count *= 3
         with ThreadPoolExecutor() as background:
