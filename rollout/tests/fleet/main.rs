@@ -1,0 +1,10 @@
+//! The planner and real managers, driven together in a simulated fleet.
+#![allow(clippy::unwrap_used)]
+
+mod format;
+mod hard_cases;
+mod pod;
+mod policies;
+mod rollouts;
+mod simulation;
+mod world;
