@@ -34,7 +34,7 @@ pub struct Files {
     pub labels: Labels,
     /// In order of name.
     pub samples: Vec<Sample>,
-    held: Held,
+    pub(super) held: Held,
 }
 
 /// A v2 request in `warmup/NAME.json`, with its answer if there is a `warmup/NAME.expected.json`.
@@ -70,12 +70,12 @@ impl Bundle {
                 );
             }
         }
-        let names: Vec<_> = held.sizes.keys().map(String::as_str).collect();
+        let names: Vec<_> = held.checksums.keys().map(String::as_str).collect();
         let model_file = contents::model_file(&names, config.as_ref(), "the version's folder")?;
         Ok(Self(Arc::new(Files {
             dir: held.files(),
             model_path: held.files().join(model_file),
-            bytes: held.sizes.values().sum(),
+            bytes: held.checksums.values().map(|file| file.size).sum(),
             digest: held.digest.clone(),
             fingerprint: held.fingerprint.clone(),
             labels: read_labels(&held, config.as_ref())?,
@@ -117,10 +117,10 @@ fn read_labels(held: &Held, config: Option<&ModelConfig>) -> Result<Labels, Fail
 
 fn read_samples(held: &Held) -> Result<Vec<Sample>, Failure> {
     let mut samples = Vec::new();
-    for name in held.sizes.keys().filter(|name| name.starts_with("warmup/")) {
+    for name in held.checksums.keys().filter(|name| name.starts_with("warmup/")) {
         if let Some(stem) = name.strip_suffix(EXPECTED) {
             // Otherwise a slip in a name would turn a gate off in silence.
-            if !held.sizes.contains_key(&format!("{stem}.json")) {
+            if !held.checksums.contains_key(&format!("{stem}.json")) {
                 return Err(invalid(name, format_args!("its request, {stem}.json, is missing")));
             }
         } else if let Some(stem) = name.strip_suffix(".json") {
@@ -142,9 +142,9 @@ fn read_text(held: &Held, name: &str, limit: u64) -> Result<Option<String>, Fail
 
 /// Only names that the listing gave are ever opened, so no config can reach outside the folder.
 fn read(held: &Held, name: &str, limit: u64) -> Result<Option<Vec<u8>>, Failure> {
-    match held.sizes.get(name) {
+    match held.checksums.get(name) {
         None => Ok(None),
-        Some(&size) if size > limit => {
+        Some(file) if file.size > limit => {
             Err(invalid(name, format_args!("it is larger than {} MiB", limit >> 20)))
         }
         Some(_) => fs::read(held.files().join(name)).map(Some).map_err(|error| {

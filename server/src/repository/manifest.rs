@@ -36,6 +36,14 @@ pub enum InvalidManifest {
 }
 
 impl Manifest {
+    pub fn new(files: BTreeMap<String, Checksum>) -> Self {
+        Self { format: FORMAT, files }
+    }
+
+    pub fn to_json(&self) -> String {
+        serde_json::to_string_pretty(self).expect("a manifest has only text keys")
+    }
+
     pub fn parse(bytes: &[u8]) -> Result<Self, InvalidManifest> {
         #[derive(Deserialize)]
         struct Header {
@@ -89,7 +97,7 @@ mod tests {
     fn format_1_is_read() {
         let manifest = Manifest::parse(FORMAT_1.as_bytes()).unwrap();
         assert_eq!(manifest.files["model.onnx"].size, 3);
-        assert_eq!(serde_json::to_string_pretty(&manifest).unwrap(), FORMAT_1);
+        assert_eq!(manifest.to_json(), FORMAT_1);
         let capitals = manifest.files["model.onnx"].sha256.to_uppercase();
         assert_eq!(manifest.mismatch([("model.onnx", capitals.as_str()), ("extra", "00")].into_iter()), None);
         assert!(manifest.mismatch([("model.onnx", "00")].into_iter()).is_some());

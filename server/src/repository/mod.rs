@@ -17,6 +17,7 @@ mod manifest;
 mod metrics;
 mod options;
 mod progress;
+mod publish;
 mod settle;
 mod store;
 mod survey;
@@ -34,6 +35,7 @@ use self::cache::Cache;
 pub use self::labels::Labels;
 pub use self::layout::Scope;
 pub use self::options::{RepositoryOptions, StorageOptions};
+pub use self::publish::publish;
 pub use self::store::{Listings, Store};
 
 /// Cheap to clone, and safe to share between tasks.

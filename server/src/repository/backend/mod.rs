@@ -5,6 +5,7 @@ mod credentials;
 mod errors;
 mod local;
 mod variables;
+mod writer;
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -18,6 +19,7 @@ use object_store::path::Path as Key;
 use parking_lot::Mutex;
 
 use self::cloud::{Address, Bucket};
+pub use self::writer::Writer;
 use super::location::Location;
 use super::metrics::METRICS;
 use super::{StorageOptions, blocking};

@@ -28,6 +28,7 @@ pub use self::record::Owner;
 use self::record::{Copy, Record};
 use super::backend::Object;
 use super::blocking;
+use super::manifest::Checksum;
 use super::metrics::METRICS;
 use super::survey::{Upload, hint};
 
@@ -48,8 +49,7 @@ pub enum Wanted {
 pub struct Held {
     pub digest: String,
     pub fingerprint: String,
-    /// Each file's size, by name.
-    pub sizes: BTreeMap<String, u64>,
+    pub checksums: BTreeMap<String, Checksum>,
     folder: Arc<PathBuf>,
 }
 
@@ -59,7 +59,12 @@ impl Held {
         Self {
             digest: entry.digest.clone(),
             fingerprint: entry.record.fingerprint.clone(),
-            sizes: entry.record.files.iter().map(|(name, copy)| (name.clone(), copy.size)).collect(),
+            checksums: entry
+                .record
+                .files
+                .iter()
+                .map(|(name, copy)| (name.clone(), copy.checksum.clone()))
+                .collect(),
             folder: entry.folder.clone(),
         }
     }
@@ -86,7 +91,9 @@ impl Staged {
     }
 
     pub fn add(&mut self, original: &Object, name: String, sha256: String) {
-        self.record.files.insert(name, Copy { hint: hint(original), size: original.size, sha256 });
+        self.record
+            .files
+            .insert(name, Copy { hint: hint(original), checksum: Checksum { size: original.size, sha256 } });
     }
 
     pub fn hashes(&self) -> impl Iterator<Item = (&str, &str)> {
@@ -196,7 +203,7 @@ impl Cache {
         let wanted = hint(object);
         self.index.lock().of(owner).iter().filter(|entry| entry.verified).find_map(|entry| {
             let copy = entry.record.files.get(name).filter(|copy| copy.hint == wanted)?;
-            Some((entry.folder.join("files").join(name), copy.sha256.clone()))
+            Some((entry.folder.join("files").join(name), copy.checksum.sha256.clone()))
         })
     }
 

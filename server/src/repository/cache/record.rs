@@ -8,6 +8,7 @@ use baton_rollout::Version;
 use serde::{Deserialize, Serialize};
 
 use crate::repository::digest;
+use crate::repository::manifest::Checksum;
 
 const FILE: &str = "record.json";
 
@@ -28,8 +29,7 @@ pub struct Record {
 pub struct Copy {
     /// How the listing showed the original.
     pub hint: String,
-    pub size: u64,
-    pub sha256: String,
+    pub checksum: Checksum,
 }
 
 impl Record {
@@ -42,7 +42,7 @@ impl Record {
     }
 
     pub fn hashes(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.files.iter().map(|(name, copy)| (name.as_str(), copy.sha256.as_str()))
+        self.files.iter().map(|(name, copy)| (name.as_str(), copy.checksum.sha256.as_str()))
     }
 
     pub fn digest(&self) -> String {
@@ -50,7 +50,7 @@ impl Record {
     }
 
     pub fn bytes(&self) -> u64 {
-        self.files.values().map(|copy| copy.size).sum()
+        self.files.values().map(|copy| copy.checksum.size).sum()
     }
 
     /// Whether `files` still holds these bytes. It reads them all.
