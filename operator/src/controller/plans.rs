@@ -1,0 +1,147 @@
+//! Keeps each revision's plan in its ConfigMap, by compare-and-swap.
+
+use baton_rollout::{Failure, Plan, Reason, Source, VersionState, Withdrawal};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::ResourceExt;
+use kube::api::{DeleteParams, PostParams, Preconditions};
+use tracing::{info, warn};
+
+use super::{Error, Operator};
+use crate::api::InferenceModel;
+use crate::observe::{Owned, revision_of};
+use crate::render::{self, PLAN_KEY, Revision};
+
+/// A plan, and the version of the ConfigMap that holds it.
+#[derive(Clone)]
+pub struct Stored {
+    pub revision: Revision,
+    pub plan: Plan,
+    resource_version: Option<String>,
+}
+
+pub struct Plans<'a> {
+    pub operator: &'a Operator,
+    pub model: &'a InferenceModel,
+    pub owned: &'a Owned,
+}
+
+impl Plans<'_> {
+    /// Finds, repairs or creates the revision's plan. `known` is the last one that this process saw.
+    ///
+    /// If the plan of the `deployed` revision is lost, the result is for the next epoch: an empty plan under
+    /// the old name would make the running pods unload everything.
+    pub async fn open(
+        &self,
+        revision: Revision,
+        deployed: Option<&Revision>,
+        known: Option<&Stored>,
+    ) -> Result<Stored, Error> {
+        let mut revision = revision;
+        loop {
+            let known = known.filter(|known| known.revision == revision).map(|known| &known.plan);
+            let is_current =
+                |plan: &Plan| known.is_none_or(|known| plan.number > known.number || plan == known);
+            if let Some(map) = self.cached(&revision.id)
+                && let Some(plan) = read(map).filter(is_current)
+            {
+                return Ok(Stored { revision, plan, resource_version: map.resource_version() });
+            }
+
+            let name = revision.plan_map_name(self.model);
+            let map = self.operator.fetch_own::<ConfigMap>(self.model, &name).await?;
+            let resource_version = map.as_ref().and_then(ConfigMap::resource_version);
+            let wanted = |plan: &Plan| render::plan_map(self.model, &revision, plan);
+            let plan = match (map.as_ref().and_then(read).filter(is_current), known) {
+                (Some(plan), _) if map.is_some_and(|map| map.labels() == wanted(&plan).labels()) => {
+                    return Ok(Stored { revision, plan, resource_version });
+                }
+                (Some(plan), _) => plan,
+                (None, Some(known)) => {
+                    warn!(name, "restoring a plan that was deleted or edited");
+                    Plan { number: known.number + 1, ..known.clone() }
+                }
+                (None, None) if deployed == Some(&revision) => {
+                    revision = Revision::new(self.model, &revision.image, revision.epoch.wrapping_add(1));
+                    continue;
+                }
+                (None, None) => self.first_plan(),
+            };
+            return self.write(revision, plan, resource_version).await;
+        }
+    }
+
+    pub async fn replace(&self, last: &Stored, plan: Plan) -> Result<Stored, Error> {
+        self.write(last.revision.clone(), plan, last.resource_version.clone()).await
+    }
+
+    pub fn of_revision(&self, id: &str) -> Option<Plan> {
+        read(self.cached(id)?)
+    }
+
+    /// Deletes the plans that no pod can read any more.
+    pub async fn sweep(&self, keep: &[&Revision]) -> Result<(), Error> {
+        let in_use = |id: &str| {
+            keep.iter().any(|kept| kept.id == id) || self.owned.revisions_in_use.iter().any(|used| used == id)
+        };
+        for map in self.owned.plan_maps.iter().filter(|map| !revision_of(map.as_ref()).is_some_and(in_use)) {
+            let unchanged = Preconditions { uid: map.uid(), resource_version: map.resource_version() };
+            let parameters = DeleteParams::default().preconditions(unchanged);
+            self.operator.api::<ConfigMap>(self.model).delete_opt(&map.name_any(), &parameters).await?;
+            self.operator.metrics.wrote("ConfigMap");
+        }
+        Ok(())
+    }
+
+    fn cached(&self, id: &str) -> Option<&ConfigMap> {
+        self.owned.plan_maps.iter().map(AsRef::as_ref).find(|map| revision_of(*map) == Some(id))
+    }
+
+    /// Follows the newest plan for the same files, so that a detour through a mistyped source loses nothing.
+    fn first_plan(&self) -> Plan {
+        let source = render::source(&self.model.spec.source);
+        let earlier = self.owned.plan_maps.iter().filter_map(|map| read(map));
+        match earlier.max_by_key(|plan| {
+            (plan.source.same_place(&source), plan.serving().next().is_some(), plan.number)
+        }) {
+            Some(earlier) => earlier.successor(source),
+            None => from_status(self.model, source),
+        }
+    }
+
+    async fn write(&self, revision: Revision, plan: Plan, replaces: Option<String>) -> Result<Stored, Error> {
+        let api = self.operator.api::<ConfigMap>(self.model);
+        let mut map = render::plan_map(self.model, &revision, &plan);
+        map.metadata.resource_version = replaces;
+        let written = match map.metadata.resource_version {
+            Some(_) => api.replace(&map.name_any(), &PostParams::default(), &map).await?,
+            None => api.create(&PostParams::default(), &map).await?,
+        };
+        self.operator.metrics.wrote("ConfigMap");
+        info!(number = plan.number, revision = revision.id, "wrote a plan");
+        Ok(Stored { revision, plan, resource_version: written.resource_version() })
+    }
+}
+
+fn read(map: &ConfigMap) -> Option<Plan> {
+    serde_json::from_str(map.data.as_ref()?.get(PLAN_KEY)?).ok()
+}
+
+/// An empty plan that still bars whatever the status remembers as withdrawn.
+fn from_status(model: &InferenceModel, source: Source) -> Plan {
+    let versions = model.status.iter().flat_map(|status| &status.versions);
+    let withdrawals = versions.filter_map(|version| {
+        let reason = match version.state {
+            VersionState::Withdrawn => Reason::Withdrawn,
+            VersionState::Quarantined => Reason::Quarantined,
+            _ => return None,
+        };
+        Some(Withdrawal {
+            version: version.version,
+            fingerprint: String::new(),
+            digest: version.digest.clone()?,
+            only_with: None,
+            failure: Failure::new(reason, version.message.clone().unwrap_or_default()),
+        })
+    });
+    Plan { withdrawals: withdrawals.collect(), ..Plan::empty(model.name_any(), source) }
+}
