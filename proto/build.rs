@@ -9,7 +9,7 @@ use prost::Message;
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=protos");
 
-    let mut descriptors = protox::compile(["inference.proto"], ["protos"])?;
+    let mut descriptors = protox::compile(["inference.proto", "tensorflow_serving.proto"], ["protos"])?;
     let out = PathBuf::from(env::var("OUT_DIR")?);
     fs::write(out.join("descriptors.bin"), descriptors.encode_to_vec())?;
 

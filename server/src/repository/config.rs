@@ -91,6 +91,7 @@ pub fn ignored(config: &ModelConfig) -> Vec<&'static str> {
         _ => Default::default(),
     };
     let groups = || config.instance_group.iter();
+    let mut queues = batching.priority_queue_policy.values().chain(&batching.default_queue_policy);
     set([
         ("optimization", config.optimization.is_some()),
         ("parameters", !config.parameters.is_empty()),
@@ -105,7 +106,7 @@ pub fn ignored(config: &ModelConfig) -> Vec<&'static str> {
         ("instance_group.host_policy", groups().any(|group| !group.host_policy.is_empty())),
         ("dynamic_batching.preferred_batch_size", !batching.preferred_batch_size.is_empty()),
         ("dynamic_batching.preserve_ordering", batching.preserve_ordering),
-        ("dynamic_batching.priority_queue_policy", !batching.priority_queue_policy.is_empty()),
+        ("max_queue_size", queues.any(|queue| queue.max_queue_size > 0)),
     ])
 }
 
