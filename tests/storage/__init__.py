@@ -1,0 +1,1 @@
+"""Storage: one suite over every kind of store, and the faults that stores have."""

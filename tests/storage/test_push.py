@@ -1,0 +1,71 @@
+"""`baton push`. Pushing to every kind of store, at once, is in test_every_store.py."""
+
+import json
+
+from harness import Load, baton, models
+from storage import proxy as faults
+from storage.observe import top_label, wait_for_polls, with_external_data
+from storage.stores import MANIFEST
+
+
+def export(folder, version):
+    for name, content in (with_external_data(version) | {"labels.txt": "pushed\n"}).items():
+        folder.put(f"export/{name}", content)
+    return folder.root / "export"
+
+
+def test_a_server_never_sees_half_of_a_push(serve, s3, proxy, folder):
+    s3.publish(1)
+    server = serve(s3.uri, env=s3.env)
+    served_before_each_write = []
+
+    def pause(request):
+        if request.method == "PUT":
+            wait_for_polls(server)
+            served_before_each_write.append(server.versions("m"))
+
+    with Load(server, "m") as load:
+        proxy.rule = pause
+        pushed = baton("push", export(folder, 2), f"{s3.uri}/m", env=s3.env)
+        assert f"{s3.uri}/m/2" in pushed.stdout
+        load.wait_for_version(2)
+    assert served_before_each_write == [[1]] * 4
+    assert top_label(server) == "pushed"
+    assert server.metric("baton_loads_total") == 2
+
+
+def test_a_push_that_fails_leaves_nothing(s3, proxy, folder):
+    refuse = faults.error(403, "AccessDenied")
+    proxy.rule = lambda request: refuse(request) if request.path.endswith("weights.bin") else None
+    pushed = baton("push", export(folder, 1), f"{s3.uri}/m", env=s3.env)
+    assert pushed.returncode == 1
+    assert "weights.bin: the store answered 403" in pushed.stderr
+    assert "Contents" not in s3.client.list_objects_v2(Bucket=s3.bucket)
+
+
+def test_a_model_that_does_not_load_is_not_published(folder, tmp_path):
+    (export(folder, 1) / "weights.bin").unlink()
+    pushed = baton("push", folder.root / "export", tmp_path / "target")
+    assert pushed.returncode == 1
+    assert "weights.bin" in pushed.stderr
+    assert not (tmp_path / "target").exists()
+
+
+def test_a_file_goes_with_its_companions_only(folder, tmp_path):
+    folder.put("net.onnx", models.times(1))
+    folder.put("labels.txt", "a\n")
+    folder.put("diary.txt", "private")
+    assert baton("push", folder.root / "net.onnx", tmp_path / "new/m").returncode == 0
+    written = tmp_path / "new/m/1"
+    assert sorted(file.name for file in written.iterdir()) == [MANIFEST, "labels.txt", "net.onnx"]
+    assert sorted(json.loads((written / MANIFEST).read_text())["files"]) == [
+        "labels.txt",
+        "net.onnx",
+    ]
+
+
+def test_a_root_is_not_taken_for_a_models_folder(folder, tmp_path):
+    folder.publish(1)
+    pushed = baton("push", folder.root / "m/1", folder.uri)
+    assert pushed.returncode == 1
+    assert f"{folder.uri}/NAME" in pushed.stderr
