@@ -68,6 +68,7 @@ pub struct Manager {
     /// When this replica left the Service for a resource-preserving swap.
     draining_since: Option<Timestamp>,
     stopping: bool,
+    stepped_at: Timestamp,
     crashes: Vec<Crash>,
     history: VecDeque<Transition>,
     unread: Vec<Transition>,
@@ -85,6 +86,7 @@ impl Manager {
             swapping: false,
             draining_since: None,
             stopping: false,
+            stepped_at: 0,
             crashes,
             history: VecDeque::new(),
             unread: Vec::new(),
@@ -135,6 +137,7 @@ impl Manager {
 
     /// Updates the table and returns the work to start.
     pub fn step(&mut self, now: Timestamp) -> Vec<Action> {
+        self.stepped_at = now;
         self.weigh_crashes(now);
         self.guard_signature();
         let assignment = self.assignment(now);
@@ -150,9 +153,9 @@ impl Manager {
     }
 
     /// When to call [`step`](Self::step) even if nothing else has happened.
-    pub fn next_deadline(&self, now: Timestamp) -> Option<Timestamp> {
+    pub fn next_deadline(&self) -> Option<Timestamp> {
         let retries = self.slots.values().filter_map(|slot| slot.retry_at);
-        retries.chain(self.drained_at()).filter(|deadline| *deadline > now).min()
+        retries.chain(self.drained_at()).filter(|deadline| *deadline > self.stepped_at).min()
     }
 
     /// The changes of state since the last call, for logs and metrics.

@@ -1,0 +1,115 @@
+//! Loads and unloads for all models, within the limits on concurrency and memory.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use baton_rollout::{Entry, Failure, Reason, Runtime, Version};
+use tokio::sync::Semaphore;
+
+use super::crashes::Crashes;
+use super::memory::Memory;
+use super::{Options, Servable};
+use crate::engine::release_memory;
+use crate::repository::Bundle;
+use crate::telemetry::resources;
+
+const FETCHES_AT_ONCE: usize = 8;
+
+/// Opens and warms a version of the named model. It blocks, and may panic.
+pub type Loader = Arc<dyn Fn(&str, Version, Bundle, &Runtime) -> Result<Servable, Failure> + Send + Sync>;
+
+pub(super) struct Loading {
+    loader: Loader,
+    pub fetches: Semaphore,
+    loads: Semaphore,
+    load_concurrency: u32,
+    unloads: Semaphore,
+    memory: Memory,
+    pub crashes: Crashes,
+}
+
+pub(super) struct Load {
+    pub model: String,
+    pub entry: Entry,
+    pub bundle: Bundle,
+    /// Nothing else may load meanwhile.
+    pub alone: bool,
+    /// What it took when it was last loaded.
+    pub measured: Option<u64>,
+    /// Whether another version of the model is in memory.
+    pub beside_another: bool,
+}
+
+pub(super) struct Loaded {
+    pub servable: Servable,
+    pub memory_bytes: u64,
+    pub took: Duration,
+}
+
+impl Loading {
+    pub fn new(options: &Options, folder: &Path, loader: Loader) -> Self {
+        let flag = options.memory_limit.map(|size| size.as_u64());
+        let limit = flag.into_iter().chain(resources::memory_limit()).min();
+        Self {
+            loader,
+            fetches: Semaphore::new(FETCHES_AT_ONCE),
+            loads: Semaphore::new(options.load_concurrency.get().into()),
+            load_concurrency: options.load_concurrency.get().into(),
+            unloads: Semaphore::new(options.unload_concurrency.get().into()),
+            memory: Memory::new(limit),
+            crashes: Crashes::open(folder.join("loading"), limit),
+        }
+    }
+
+    pub fn memory_limit(&self) -> Option<u64> {
+        self.memory.limit
+    }
+
+    pub async fn load(&self, load: Load) -> Result<Loaded, Failure> {
+        let mut permits = if load.alone { self.load_concurrency } else { 1 };
+        // A load that does not fit beside others gets a second look once they have finished.
+        let (_permit, _reservation) = loop {
+            let permit = self.loads.acquire_many(permits).await;
+            match self.memory.reserve(&load) {
+                Ok(reservation) => break (permit, reservation),
+                Err(_) if permits < self.load_concurrency => permits = self.load_concurrency,
+                Err(refusal) => return Err(refusal),
+            }
+        };
+        let _marker = self.crashes.mark(&load.model, &load.entry.id, &load.bundle.digest);
+        let (started, before) = (Instant::now(), resources::memory_in_use());
+        let (loader, model, entry, bundle) =
+            (self.loader.clone(), load.model.clone(), load.entry.clone(), load.bundle.clone());
+        let outcome = tokio::task::spawn_blocking(move || {
+            let outcome = loader(&model, entry.version, bundle, &entry.runtime);
+            release_memory();
+            outcome
+        });
+        let panicked = |error| Failure::new(Reason::InvalidModel, format!("the engine gave up on it: {error}"));
+        let servable = outcome.await.map_err(panicked)??;
+        let (took, after) = (started.elapsed(), resources::memory_in_use());
+        if let Err(refusal) = self.memory.check_after(&load, before, after) {
+            self.unload(Arc::new(servable)).await;
+            return Err(refusal);
+        }
+        Ok(Loaded { servable, memory_bytes: after.saturating_sub(before), took })
+    }
+
+    /// Waits for the requests that still use it, so that none of them is the one to free it.
+    pub async fn unload(&self, servable: Arc<Servable>) {
+        let mut pause = Duration::from_millis(1);
+        while Arc::strong_count(&servable) > 1 || Arc::strong_count(&servable.runner) > 1 {
+            tokio::time::sleep(pause).await;
+            pause = (pause * 2).min(Duration::from_millis(50));
+        }
+        let _permit = self.unloads.acquire().await;
+        let freed = tokio::task::spawn_blocking(move || {
+            drop(servable);
+            release_memory();
+        });
+        if let Err(error) = freed.await {
+            tracing::error!(%error, "a version could not be freed");
+        }
+    }
+}
