@@ -29,7 +29,7 @@ fn template(spec: Value) -> Value {
 fn nothing_about_versions_reaches_the_pod_template() {
     for change in [
         json!({"versions": {"specific": [3], "labels": {"stable": 3}}}),
-        json!({"swap": "ResourcePreserving", "runtime": {"batching": "Off"}}),
+        json!({"swap": "ResourcePreserving", "runtime": {"batching": "Never"}}),
         json!({"traffic": [{"version": 1, "percent": 100}]}),
         json!({"rollout": {"shadow": {}}, "replicas": 5, "suspend": true}),
         json!({"source": {"uri": "s3://models/m", "interval": "1m", "settle": "9s"}}),

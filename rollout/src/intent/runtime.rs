@@ -9,8 +9,8 @@ use crate::Span;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Runtime {
-    /// Auto (the default) merges waiting requests when the model's rows do not affect each other. Off never
-    /// merges.
+    /// Auto (the default) merges waiting requests when the model's rows do not affect each other. With
+    /// Never, each request runs alone.
     #[serde(default)]
     pub batching: Batching,
     /// The most rows in one merged run.
@@ -35,7 +35,7 @@ pub struct Runtime {
 pub enum Batching {
     #[default]
     Auto,
-    Off,
+    Never,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]

@@ -120,10 +120,10 @@ fn a_plan_holds_the_newest_hundred_versions_and_those_named() {
 #[test]
 fn a_runtime_change_is_a_new_candidate_for_the_same_version() {
     let mut world = World::serving(2, Intent::default(), &[1]);
-    world.intent.runtime.batching = Batching::Off;
+    world.intent.runtime.batching = Batching::Never;
     world.settle();
     assert_eq!((world.served(), world.loads()), (vec![1], 4));
-    assert_eq!(world.plan.stable().unwrap().runtime.batching, Batching::Off);
+    assert_eq!(world.plan.stable().unwrap().runtime.batching, Batching::Never);
 }
 
 #[test]

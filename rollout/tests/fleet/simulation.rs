@@ -86,7 +86,7 @@ fn edited(calm: &Intent, random: &mut fastrand::Rng) -> Intent {
         intent.versions = labelled(intent.versions, "stable", random.u64(1..=6));
     }
     if random.u32(..6) == 0 {
-        intent.runtime.batching = Batching::Off;
+        intent.runtime.batching = Batching::Never;
     }
     match random.u32(..3) {
         _ if calm.swap == Swap::ResourcePreserving => {}
