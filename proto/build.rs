@@ -17,6 +17,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     tonic_prost_build::configure()
         .build_client(false)
         .build_transport(false)
+        // The server frames inference calls itself, so it implements only the other methods.
+        .generate_default_stubs(true)
         .bytes(".")
         .compile_fds(descriptors)?;
     Ok(())

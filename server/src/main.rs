@@ -1,1 +1,7 @@
-fn main() {}
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> std::process::ExitCode {
+    baton::engine::prepare_process();
+    baton::cli::run()
+}

@@ -44,6 +44,7 @@ pub struct VersionMetrics {
     outcomes: [AtomicU64; OUTCOMES.len()],
     last_answer_nanos: AtomicU64,
     failure_nanos: AtomicU64,
+    request_compute_nanos: AtomicU64,
     /// From a decoded request to its outputs, for requests that succeeded.
     pub request_time: Histogram,
     /// How long each request waited to run.
@@ -63,6 +64,7 @@ impl VersionMetrics {
             outcomes: Default::default(),
             last_answer_nanos: AtomicU64::new(0),
             failure_nanos: AtomicU64::new(0),
+            request_compute_nanos: AtomicU64::new(0),
             request_time: Histogram::durations(),
             queue_time: Histogram::durations(),
             compute_time: Histogram::durations(),
@@ -82,6 +84,17 @@ impl VersionMetrics {
         } else {
             self.failure_nanos.fetch_add((ended - started).as_nanos() as u64, Relaxed);
         }
+    }
+
+    /// Records one request's part in a run.
+    pub fn ran(&self, queued: Duration, computed: Duration) {
+        self.queue_time.observe_duration(queued);
+        self.request_compute_nanos.fetch_add(computed.as_nanos() as u64, Relaxed);
+    }
+
+    /// Compute time summed over requests, so that a merged run counts once for each.
+    pub fn request_compute_nanos(&self) -> u64 {
+        self.request_compute_nanos.load(Relaxed)
     }
 
     pub fn count(&self, outcome: Outcome) -> u64 {

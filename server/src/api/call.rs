@@ -1,0 +1,71 @@
+//! What every inference call does, on every protocol: tracing, routing, accounting and counting its failure.
+
+use std::sync::LazyLock;
+use std::time::Instant;
+
+use http::HeaderMap;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+
+use super::Api;
+use crate::inference::{Error, Request, Response, Target};
+use crate::scheduler::Charge;
+use crate::telemetry::metrics;
+use crate::telemetry::traces::Span;
+
+static ROUTING_KEY: http::HeaderName = http::HeaderName::from_static("baton-routing-key");
+
+type ByReason = Family<[(&'static str, &'static str); 1], Counter>;
+
+static REFUSED: LazyLock<ByReason> = LazyLock::new(|| {
+    metrics::register("refused", "Calls that were answered with an error.", Family::default())
+});
+
+/// Counts a call that was answered with an error. No label comes from the caller.
+pub fn count_failure(error: &Error) {
+    REFUSED.get_or_create(&[("reason", error.kind.name())]).inc();
+}
+
+/// One inference call, from its headers to its answer.
+pub struct Call {
+    pub api: &'static Api,
+    /// The memory that the call holds, counted against the process's budget.
+    pub charge: Charge,
+    pub deadline: Option<Instant>,
+    /// Whether the call got as far as [`Call::infer`], which counts its own outcome.
+    pub submitted: bool,
+    routing_key: Option<Vec<u8>>,
+    span: Option<Span>,
+}
+
+impl Call {
+    pub fn new(api: &'static Api, headers: &HeaderMap) -> Self {
+        Self {
+            api,
+            charge: api.scheduler().budget().charge(),
+            deadline: None,
+            submitted: false,
+            routing_key: headers.get(&ROUTING_KEY).map(|key| key.as_bytes().to_vec()),
+            span: api.tracer.as_ref().map(|tracer| tracer.start(headers)),
+        }
+    }
+
+    pub async fn infer(&mut self, target: Target<'_>, mut request: Request) -> Result<Response, Error> {
+        // Text can be several times smaller than the tensors that it spells.
+        self.charge.grow_to(request.bytes().min(self.api.scheduler().budget().largest_charge()))?;
+        request.deadline = request.deadline.into_iter().chain(self.deadline).min();
+        request.routing_key = request.routing_key.or_else(|| self.routing_key.clone());
+        self.submitted = true;
+        self.api.inference.infer(target, request, self.span.as_mut()).await
+    }
+
+    /// Marks the call's trace as failed, and counts the failure against `target` if nothing has yet.
+    pub fn fail(&mut self, target: Option<Target<'_>>, error: &Error) {
+        if let Some(span) = &mut self.span {
+            span.failed(error.kind.name());
+        }
+        if let Some(target) = target.filter(|_| !self.submitted) {
+            self.api.inference.count_refusal(target, error);
+        }
+    }
+}

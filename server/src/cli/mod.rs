@@ -1,0 +1,47 @@
+//! What can be typed at the command line?
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::app::{self, ServeOptions};
+use crate::telemetry::logs::{self, LogFormat};
+
+/// Serves ONNX models, and swaps their versions without dropping a request.
+#[derive(Debug, Parser)]
+#[command(name = "baton", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// How logs are written to standard error
+    #[arg(
+        long,
+        global = true,
+        env = "BATON_LOG_FORMAT",
+        value_name = "FORMAT",
+        default_value = "text",
+        help_heading = "Telemetry"
+    )]
+    log_format: LogFormat,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Serve the models in a folder or a bucket
+    Serve(Box<ServeOptions>),
+}
+
+pub fn run() -> ExitCode {
+    let cli = Cli::parse();
+    logs::init(cli.log_format, tracing::Level::INFO);
+    let result = match cli.command {
+        Command::Serve(options) => app::serve(*options),
+    };
+    result.map_or_else(
+        |error| {
+            tracing::error!("{error}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}

@@ -1,0 +1,66 @@
+//! What an ONNX file declares, read without an engine.
+
+mod external;
+mod ports;
+mod traits;
+
+use std::fs::File;
+use std::path::Path;
+
+use baton_proto::onnx::{AttributeProto, GraphProto, ModelProto, NodeProto};
+use baton_rollout::{Failure, Reason};
+use bytes::Bytes;
+use prost::Message;
+
+pub use traits::Traits;
+
+use super::Port;
+
+pub struct Graph {
+    pub inputs: Vec<Port>,
+    pub outputs: Vec<Port>,
+    /// For each ZipMap output, the served column of each key in ascending order of the keys.
+    pub zipped_columns: Vec<Option<Vec<usize>>>,
+    pub traits: Traits,
+}
+
+pub fn read(path: &Path) -> Result<Graph, Failure> {
+    let name = path.file_name().unwrap_or_default().display();
+    let invalid = |problem: &dyn std::fmt::Display| {
+        Failure::new(Reason::InvalidModel, format!("{name} is truncated or is not an ONNX model: {problem}"))
+    };
+    let unreadable = |error| Failure::new(Reason::InvalidModel, format!("cannot read {name}: {error}"));
+    let file = File::open(path).map_err(unreadable)?;
+    // SAFETY: the caller promises that the file does not change. Mapping it leaves the weights unread.
+    let mapped = unsafe { memmap2::Mmap::map(&file) }.map_err(unreadable)?;
+    let model = ModelProto::decode(Bytes::from_owner(mapped)).map_err(|error| invalid(&error))?;
+    let graph = model.graph.as_ref().ok_or_else(|| invalid(&"it has no graph"))?;
+
+    external::check(&model, graph, path.parent().unwrap_or(path))?;
+    let (outputs, zipped_columns) = ports::outputs(graph)?.into_iter().unzip();
+    let inputs = ports::inputs(graph, model.ir_version)?;
+    let traits = Traits::of(&model, graph, &inputs);
+    Ok(Graph { inputs, outputs, zipped_columns, traits })
+}
+
+fn attribute<'a>(node: &'a NodeProto, name: &str) -> Option<&'a AttributeProto> {
+    node.attribute.iter().find(|attribute| attribute.name == name)
+}
+
+fn subgraphs(node: &NodeProto) -> impl Iterator<Item = &GraphProto> {
+    node.attribute.iter().flat_map(|attribute| attribute.g.iter().chain(&attribute.graphs))
+}
+
+/// Every node, with those of subgraphs and of the model's own functions.
+fn all_nodes<'a>(model: &'a ModelProto, graph: &'a GraphProto) -> Vec<&'a NodeProto> {
+    fn collect<'a>(nodes: &'a [NodeProto], all: &mut Vec<&'a NodeProto>) {
+        for node in nodes {
+            subgraphs(node).for_each(|subgraph| collect(&subgraph.node, all));
+            all.push(node);
+        }
+    }
+    let mut all = Vec::new();
+    collect(&graph.node, &mut all);
+    model.functions.iter().for_each(|function| collect(&function.node, &mut all));
+    all
+}

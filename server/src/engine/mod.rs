@@ -1,0 +1,93 @@
+//! How is a model file opened and run? The only code that knows an inference library, and the only unsafe code.
+#![allow(unsafe_code)]
+
+mod graph;
+mod interrupt;
+mod library;
+mod onnxruntime;
+mod process;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use baton_rollout::{Device, Engine, Failure, Precision, Runtime};
+use smallvec::SmallVec;
+
+pub use graph::Traits;
+pub use interrupt::Interrupt;
+pub use process::{prepare_process, release_memory};
+
+use crate::tensor::{DataType, Shape, Tensor};
+
+/// One slot for each of a model's inputs, in order; `None` leaves an optional input to its default.
+pub type Inputs = SmallVec<[Option<Tensor>; 2]>;
+pub type Outputs = SmallVec<[Tensor; 2]>;
+
+/// An input or output as the graph declares it.
+#[derive(Clone, Debug)]
+pub struct Port {
+    pub name: String,
+    pub datatype: DataType,
+    /// -1 is a dynamic dimension. `None` is an unknown rank.
+    pub shape: Option<Shape>,
+    /// The name of each dynamic dimension, or an empty string.
+    pub symbols: Vec<String>,
+    /// An input that has a default.
+    pub optional: bool,
+    /// The keys of a ZipMap output, which is served as `[N, keys]`.
+    pub classes: Option<Arc<[String]>>,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum RunError {
+    /// The engine blames the inputs, as for an index out of range.
+    #[error("the model rejected the inputs: {0}")]
+    Rejected(String),
+    #[error("the model failed: {0}")]
+    Failed(String),
+}
+
+/// A loaded graph. Any number of threads may run it at once, on one copy of its weights.
+pub trait Session: Send + Sync {
+    /// Computes the outputs at the given indices. Inputs must match their ports' types.
+    ///
+    /// The run fails soon after `interrupt` fires, where the engine can stop itself.
+    fn run(
+        &self,
+        inputs: &[Option<Tensor>],
+        outputs: &[usize],
+        interrupt: Option<&Interrupt>,
+    ) -> Result<Outputs, RunError>;
+}
+
+pub struct Model {
+    pub session: Box<dyn Session>,
+    pub inputs: Vec<Port>,
+    pub outputs: Vec<Port>,
+    pub traits: Traits,
+}
+
+/// The engines of this process. Each one's library loads when it is first needed.
+#[derive(Clone, Copy, Debug)]
+pub struct Engines {
+    /// The most cores that one run may use. The first load fixes this for the process.
+    pub threads: usize,
+}
+
+impl Engines {
+    /// Loads the default engine's library ahead of the first model, downloading it if need be.
+    pub fn prepare(self) -> Result<(), Failure> {
+        onnxruntime::environment(self.threads).map(drop)
+    }
+
+    /// Opens an ONNX file. Nothing may change it or its external data while the model lives.
+    pub fn open(self, path: &Path, runtime: &Runtime) -> Result<Model, Failure> {
+        let mut graph = graph::read(path)?;
+        let session = match (runtime.engine, runtime.precision, runtime.device) {
+            (Engine::OnnxRuntime, Precision::Fp32, Device::Cpu) => {
+                onnxruntime::open(path, &mut graph, self.threads)?
+            }
+        };
+        Ok(Model { session, inputs: graph.inputs, outputs: graph.outputs, traits: graph.traits })
+    }
+}

@@ -1,0 +1,142 @@
+//! The classification extension: an output's top scores as `value:index[:label]` strings.
+
+use std::io::Write;
+
+use smallvec::smallvec;
+
+use super::Classes;
+use crate::tensor::{DataType, Number, Shape, StringsBuilder, Tensor, top_k, with_number};
+
+const MAX_CLASSES: usize = 1_000_000;
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum ClassifyError {
+    #[error("classification takes at most 1,000,000 elements a row, and this has {0}")]
+    TooManyClasses(usize),
+    #[error("classification needs numbers, not {0}")]
+    NotNumbers(DataType),
+}
+
+pub fn classify(
+    scores: &Tensor,
+    classes: Classes,
+    batched: bool,
+    labels: &[String],
+) -> Result<Tensor, ClassifyError> {
+    let (mut shape, row) = layout(scores, classes, batched);
+    if row > MAX_CLASSES {
+        return Err(ClassifyError::TooManyClasses(row));
+    }
+    let count = classes.count.min(row);
+    shape.push(count as i64);
+    let strings = with_number!(scores.datatype(),
+        T => describe_rows(scores.values::<T>(), row, count, labels),
+        _ => return Err(ClassifyError::NotNumbers(scores.datatype())),
+    );
+    Ok(strings.finish().reshaped(shape).expect("each row gave `count` strings"))
+}
+
+/// The work of classifying, in bytes of text that would take as long to parse.
+pub fn weight(scores: &Tensor, classes: Classes, batched: bool) -> usize {
+    let row = layout(scores, classes, batched).1.max(1);
+    scores.len() / 2 + scores.len() / row * classes.count.min(row) * 100
+}
+
+/// The dimensions that are kept, and the number of scores ranked together.
+fn layout(scores: &Tensor, classes: Classes, batched: bool) -> (Shape, usize) {
+    let shape = scores.shape();
+    let kept =
+        if classes.last_axis { shape.len().saturating_sub(1) } else { usize::from(batched).min(shape.len()) };
+    let mut outer: Shape = smallvec![];
+    outer.extend_from_slice(&shape[..kept]);
+    (outer, shape[kept..].iter().product::<i64>() as usize)
+}
+
+fn describe_rows<T: Number>(scores: &[T], row: usize, count: usize, labels: &[String]) -> StringsBuilder {
+    let rows = scores.chunks(row.max(1));
+    let mut strings = StringsBuilder::with_capacity(rows.len() * count * 32);
+    let mut best = Vec::new();
+    for scores in rows {
+        top_k(scores, count, &mut best);
+        for &(score, index) in &best {
+            strings.push_with(|out| {
+                write_score(out, score);
+                out.push(b':');
+                out.extend_from_slice(itoa::Buffer::new().format(index).as_bytes());
+                if let Some(label) = labels.get(index).filter(|label| !label.is_empty()) {
+                    out.push(b':');
+                    out.extend_from_slice(label.as_bytes());
+                }
+            });
+        }
+    }
+    strings
+}
+
+/// The shortest decimal that reads back as `score`, with no exponent.
+fn write_score<T: Number>(out: &mut Vec<u8>, score: T) {
+    let written = match T::DATATYPE {
+        _ if score.is_nan() => out.write_all(b"nan"),
+        // `half` prints through f32, which gives 3.3 as 3.3007812.
+        DataType::Fp16 | DataType::Bf16 => {
+            let exact = score.to_f64();
+            let mut rounded = (0..5).filter_map(|digits| format!("{exact:.digits$e}").parse::<f64>().ok());
+            write!(out, "{}", rounded.find(|&short| T::from_f64(short) == score).unwrap_or(exact))
+        }
+        _ => write!(out, "{score}"),
+    };
+    written.expect("writing to memory cannot fail");
+}
+
+#[cfg(test)]
+mod tests {
+    use half::{bf16, f16};
+
+    use super::*;
+
+    fn top(
+        scores: Tensor,
+        count: usize,
+        last_axis: bool,
+        batched: bool,
+        labels: &[&str],
+    ) -> (Vec<i64>, Vec<String>) {
+        let labels: Vec<_> = labels.iter().map(|label| label.to_string()).collect();
+        let classes = classify(&scores, Classes { count, last_axis }, batched, &labels).unwrap();
+        (
+            classes.shape().to_vec(),
+            classes.strings().map(|text| String::from_utf8(text.to_vec()).unwrap()).collect(),
+        )
+    }
+
+    fn flat<T: Number>(scores: &[T], count: usize, labels: &[&str]) -> Vec<String> {
+        top(Tensor::vector(scores.to_vec()), count, false, false, labels).1
+    }
+
+    #[test]
+    fn scores_take_their_shortest_form() {
+        assert_eq!(flat(&[1.1f32, 3.3, 0.5, 2.4], 2, &[]), ["3.3:1", "2.4:3"]);
+        assert_eq!(flat(&[1f32, 5.0, 10.0, 4.0], 2, &["", "pickle", "apple"]), ["10:2:apple", "5:1:pickle"]);
+        assert_eq!(
+            flat(&[f32::NAN, 1e-7, f32::NEG_INFINITY], 9, &["", ""]),
+            ["0.0000001:1", "-inf:2", "nan:0"]
+        );
+        assert_eq!(flat(&[f16::from_f32(3.3), f16::INFINITY], 2, &[]), ["inf:1", "3.3:0"]);
+        assert_eq!(flat(&[bf16::from_f32(0.1)], 1, &[]), ["0.1:0"]);
+        assert_eq!(flat(&[u64::MAX], 1, &[]), ["18446744073709551615:0"]);
+    }
+
+    #[test]
+    fn the_shape_follows_batching_and_the_axis() {
+        let shape = |shape: &[i64], last_axis, batched| {
+            let scores =
+                Tensor::from_values(shape.into(), vec![0i8; shape.iter().product::<i64>() as usize]).unwrap();
+            top(scores, 5, last_axis, batched, &[]).0
+        };
+        assert_eq!(shape(&[2, 3, 4], false, false), [5]);
+        assert_eq!(shape(&[2, 3, 4], false, true), [2, 5]);
+        assert_eq!(shape(&[2, 3, 4], true, true), [2, 3, 4]);
+        assert_eq!(shape(&[2, 0], false, true), [2, 0]);
+        assert_eq!(shape(&[], true, true), [1]);
+    }
+}

@@ -1,0 +1,122 @@
+//! Inputs for a model that nobody has sent a request to yet.
+
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
+
+use crate::engine::{Inputs, Interrupt, Model, Outputs, RunError};
+use crate::inference::Input;
+use crate::lifecycle::interface::{Field, Interface};
+use crate::tensor::{DataType, Number, Shape, StringsBuilder, Tensor, element_count, with_number};
+
+/// A loop may never end on made-up values.
+const TIME_LIMIT: Duration = Duration::from_secs(5);
+const MAX_ELEMENTS: usize = 1 << 22;
+
+/// How to make inputs up.
+#[derive(Clone, Copy)]
+pub struct Recipe {
+    /// The size of each dynamic dimension but the first.
+    length: i64,
+    /// Integers are this or one more. Zero cannot divide, and two is no token type, so both are tried.
+    least_integer: u8,
+}
+
+const RECIPES: [Recipe; 4] = [
+    Recipe { length: 8, least_integer: 1 },
+    Recipe { length: 8, least_integer: 0 },
+    Recipe { length: 1, least_integer: 0 },
+    Recipe { length: 224, least_integer: 0 },
+];
+
+/// A recipe that the model has run.
+pub struct Accepted {
+    pub recipe: Recipe,
+    pub inputs: Inputs,
+    pub outputs: Vec<usize>,
+}
+
+/// Runs the model on made-up inputs until it takes some, which also warms it.
+pub fn accepted_inputs(model: &Model, interface: &Interface) -> Option<Accepted> {
+    let outputs: Vec<_> = interface.outputs.iter().map(|output| output.slot).collect();
+    let varying = model.traits.varying_cost.is_some();
+    RECIPES[..if varying { 2 } else { RECIPES.len() }].iter().find_map(|&recipe| {
+        let inputs = recipe.engine_inputs(interface, 0, 1.0)?;
+        let run = if varying {
+            run_within_limit(model, &inputs, &outputs)
+        } else {
+            model.session.run(&inputs, &outputs, None)
+        };
+        run.ok().map(|_| Accepted { recipe, inputs, outputs: outputs.clone() })
+    })
+}
+
+fn run_within_limit(model: &Model, inputs: &Inputs, outputs: &[usize]) -> Result<Outputs, RunError> {
+    let interrupt = &Interrupt::default();
+    let (running, finished) = mpsc::channel::<()>();
+    thread::scope(|scope| {
+        scope.spawn(move || {
+            finished.recv_timeout(TIME_LIMIT).ok();
+            interrupt.fire();
+        });
+        let result = model.session.run(inputs, outputs, Some(interrupt));
+        drop(running);
+        result
+    })
+}
+
+/// Plausible values for each required input, in the order to try them.
+pub fn made_up_inputs(interface: &Interface) -> impl Iterator<Item = Vec<Input>> {
+    RECIPES.into_iter().filter_map(|recipe| {
+        let input = |field: &Field| {
+            let tensor = recipe.tensor(field.datatype, recipe.shape(field), 0, 1.0)?;
+            Some(Input { name: field.name.clone(), tensor })
+        };
+        interface.required_inputs().map(input).collect()
+    })
+}
+
+impl Recipe {
+    pub const PLAIN: Self = RECIPES[1];
+
+    /// One row. Seeds that differ in their lowest bit give opposite integers, booleans and words.
+    pub fn engine_inputs(self, interface: &Interface, seed: u64, scale: f64) -> Option<Inputs> {
+        let input = |field: &Field| {
+            if field.optional {
+                return Some(None);
+            }
+            let seed = seed + ((field.slot as u64) << 8);
+            field.convert(self.tensor(field.datatype, self.shape(field), seed, scale)?).ok().map(Some)
+        };
+        interface.inputs.iter().map(input).collect()
+    }
+
+    fn shape(self, field: &Field) -> Shape {
+        let size = |(axis, &size): (usize, &i64)| match (axis, size) {
+            (_, 0..) => size,
+            (0, _) => 1,
+            _ => self.length,
+        };
+        field.shape.as_deref().unwrap_or(&[-1]).iter().enumerate().map(size).collect()
+    }
+
+    /// Floats fall between 0 and `scale`.
+    pub fn tensor(self, datatype: DataType, shape: Shape, seed: u64, scale: f64) -> Option<Tensor> {
+        let count = element_count(&shape).ok().filter(|&count| count <= MAX_ELEMENTS)?;
+        let mut random = fastrand::Rng::with_seed(seed >> 1);
+        let fractions = (0..count).map(|_| if seed & 1 == 0 { random.f64() } else { 1.0 - random.f64() });
+        let number = |fraction: f64| {
+            if datatype.is_float() {
+                fraction * scale
+            } else {
+                f64::from(self.least_integer) + fraction.round()
+            }
+        };
+        let flat = with_number!(datatype,
+            T => Tensor::vector(fractions.map(|fraction| <T as Number>::from_f64(number(fraction))).collect()),
+            Bool => Tensor::booleans(fractions.map(|fraction| fraction < 0.5)),
+            Bytes => StringsBuilder::from_iter(fractions.map(|fraction| if fraction < 0.5 { "0" } else { "1" })).finish(),
+        );
+        flat.reshaped(shape).ok()
+    }
+}

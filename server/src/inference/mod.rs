@@ -1,0 +1,136 @@
+//! How does a request become an answer, whatever wire it came on? And how does a version become able to give one?
+
+mod bind;
+mod classify;
+mod error;
+mod load;
+mod request;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use smallvec::SmallVec;
+
+pub use error::{Error, ErrorKind};
+pub use load::{ExpectedAnswer, Loader, SampleFormat, config_datatype, made_up_inputs};
+pub use request::{Classes, Input, MAX_TENSORS, Output, Request, RequestedOutput, Response, Target};
+
+use self::bind::Selection;
+use crate::engine::Outputs;
+use crate::lifecycle::{Catalog, Servable};
+use crate::scheduler::{ScheduleError, Scheduler};
+use crate::telemetry::Outcome;
+use crate::telemetry::traces::Span;
+
+/// Answers requests with the versions in a catalog.
+pub struct Inference {
+    pub catalog: Catalog,
+    pub scheduler: Arc<Scheduler>,
+}
+
+impl Inference {
+    /// Dropping the future withdraws the request, unless it is running already.
+    pub async fn infer(
+        &self,
+        target: Target<'_>,
+        request: Request,
+        mut span: Option<&mut Span>,
+    ) -> Result<Response, Error> {
+        let resolving = self.catalog.resolve(target.model, target.selector(), request.routing_key.as_deref());
+        let resolved = match request.deadline {
+            None => resolving.await?,
+            Some(deadline) => Box::pin(tokio::time::timeout_at(deadline.into(), resolving))
+                .await
+                .map_err(|_| ScheduleError::DeadlineExceeded)??,
+        };
+        let servable = resolved.servable;
+        if let Some(span) = &mut span {
+            span.served_by(&servable.model, servable.version);
+        }
+        let started = Instant::now();
+        let result = self.answer(&servable, request, started, span).await;
+        let outcome = result.as_ref().map_or_else(|error| error.kind.outcome(), |_| Outcome::Ok);
+        servable.metrics.record(outcome, started, Instant::now());
+        Ok(Response { servable, outputs: result? })
+    }
+
+    /// Counts a request that failed before [`Inference::infer`] against the version that it was for, if any.
+    pub fn count_refusal(&self, target: Target<'_>, error: &Error) {
+        if let Ok(servable) = self.catalog.peek(target.model, target.selector()) {
+            let now = Instant::now();
+            servable.metrics.record(error.kind.outcome(), now, now);
+        }
+    }
+
+    async fn answer(
+        &self,
+        servable: &Arc<Servable>,
+        request: Request,
+        started: Instant,
+        span: Option<&mut Span>,
+    ) -> Result<SmallVec<[Output; 2]>, Error> {
+        let bound = bind::bind(servable, request)?;
+        let done = servable.runner.run(bound.work, started).await.map_err(|error| {
+            match (error, bound.suspicion) {
+                (ScheduleError::Run(error), Some(suspicion)) => {
+                    Error::invalid(format!("{suspicion}, and {error}"))
+                }
+                (error, _) => error.into(),
+            }
+        })?;
+        if let Some(span) = span {
+            span.ran(done.queued, done.computed);
+        }
+        let selections = bound.selections;
+        let weight = selections.iter().zip(&done.outputs).map(|(selection, tensor)| {
+            selection
+                .classes
+                .map_or(0, |classes| classify::weight(tensor, classes, servable.interface.batched))
+        });
+        match weight.sum() {
+            0 => present(servable, &selections, done.outputs),
+            weight => {
+                let servable = servable.clone();
+                self.scheduler.compute(weight, move || present(&servable, &selections, done.outputs)).await?
+            }
+        }
+    }
+}
+
+/// Answers on this thread, outside the queue and the metrics.
+pub fn infer_blocking(servable: &Servable, request: Request) -> Result<SmallVec<[Output; 2]>, Error> {
+    let bound = bind::bind(servable, request)?;
+    let done = servable.runner.run_blocking(&bound.work).map_err(ScheduleError::Run)?;
+    present(servable, &bound.selections, done.outputs)
+}
+
+/// Gives the engine's outputs the form that the caller asked for.
+fn present(
+    servable: &Servable,
+    selections: &[Selection],
+    tensors: Outputs,
+) -> Result<SmallVec<[Output; 2]>, Error> {
+    let interface = &servable.interface;
+    let mut outputs = SmallVec::new();
+    for (selection, tensor) in selections.iter().zip(tensors) {
+        let field = &interface.outputs[selection.field];
+        let mut tensor = field.convert(tensor).map_err(|error| {
+            Error::new(
+                ErrorKind::Internal,
+                format!("output '{}' does not fit its reshape: {error}", field.name),
+            )
+        })?;
+        if let Some(classes) = selection.classes {
+            tensor = classify::classify(
+                &tensor,
+                classes,
+                interface.batched,
+                field.labels.as_deref().unwrap_or_default(),
+            )
+            .map_err(|problem| Error::invalid(format!("output '{}': {problem}", field.name)))?;
+        }
+        let classified = selection.classes.is_some();
+        outputs.push(Output { field: selection.field, requested: selection.requested, classified, tensor });
+    }
+    Ok(outputs)
+}
