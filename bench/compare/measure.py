@@ -1,6 +1,5 @@
 """Runs one case on every peer, in alternating rounds."""
 
-import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
@@ -155,8 +154,6 @@ def _setups(case: Case, workload: Workload, options: Options, root: Path) -> Ite
         model = folder / "m/1/model.onnx"
         model.parent.mkdir(parents=True)
         model.write_bytes(workload.model.SerializeToString())
-        # A file that was only just written may still be growing, so Baton would wait for it.
-        os.utime(model, (1e9, 1e9))
         return peers.Setup(peer, settings, folder, host)
 
     if "baton" in options.peers:

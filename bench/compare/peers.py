@@ -45,6 +45,7 @@ def baton(new: NewSetup) -> Iterator[Setup]:
         *(BATON, "serve", setup.folder, f"--host={setup.host}", "--admin-port=0"),
         *(f"--http-port={setup.http_port}", f"--grpc-port={setup.grpc_port}"),
         f"--cache-dir={setup.folder}-cache",
+        "--settle=0s",  # The model was only just written, and is known to be whole.
     ]
     yield setup
 
