@@ -8,6 +8,7 @@ from typing import Any
 
 import pytest
 
+from harness import cgroup
 from harness.repository import Repository
 from harness.server import Server
 from harness.wires import WIRES
@@ -38,10 +39,29 @@ def repository(tmp_path: Path) -> Repository:
 
 
 @pytest.fixture
-def serve() -> Iterator[Callable[..., Server]]:
+def cleanup() -> Iterator[ExitStack]:
+    """One stack for servers and their cgroups, so that they end in the right order."""
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def serve(cleanup: ExitStack) -> Callable[..., Server]:
     """Starts servers, with the arguments of `Server`, and stops them after the test."""
-    with ExitStack() as servers:
-        yield lambda *args, **flags: servers.enter_context(Server(*args, **flags))
+    return lambda *args, **flags: cleanup.enter_context(Server(*args, **flags))
+
+
+@pytest.fixture
+def memory_cgroup(cleanup: ExitStack) -> Callable[[int], list[str]]:
+    """`serve(prefix=memory_cgroup(limit))` runs a server under a real limit, in bytes."""
+
+    def prefix(limit: int) -> list[str]:
+        try:
+            return cleanup.enter_context(cgroup.memory_cgroup(limit))
+        except cgroup.NoCgroup as error:
+            pytest.skip(str(error))
+
+    return prefix
 
 
 @pytest.fixture(params=WIRES)
