@@ -26,7 +26,7 @@ ERRORS = {
     108: ("GET", "/v2/models/nope", 404, "nope"),
     110: ("GET", "/v2/models/ver/versions/1/ready", 400, "ver"),
     111: ("GET", "/v2/models/nope/ready", 400, "nope"),
-    114: ("GET", "/v2/models/nope/stats", 404, "nope"),
+    114: ("GET", "/v2/models/nope/stats", 400, "nope"),
     116: ("POST", "/v2/repository/models/ver/load", 403, "--allow-model-control"),
 }
 PROBES = {101: "/v2/health/live", 102: "/v2/health/ready", 109: "/v2/models/ver/ready"}

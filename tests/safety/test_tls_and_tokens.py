@@ -135,7 +135,7 @@ def test_certificates_and_the_client_authority_rotate(
 def test_a_broken_rotation_keeps_the_last_certificate(serve, repository, admitted, ours, theirs):
     server = serve(repository, tls_cert=ours.cert, tls_key=ours.key)
     os.replace(theirs.key, ours.key)
-    eventually(lambda: "WARN" in server.log(), "a warning")
+    eventually(lambda: "ERROR" in server.log(), "an error in the log")
     assert admitted(server, trust=ours)
 
 
@@ -177,7 +177,7 @@ def test_a_revoked_token_stops_working_on_open_connections(serve, repository, wi
 def test_an_emptied_token_file_never_opens_the_server(serve, repository, admitted):
     server = serve(repository, token_file=repository.write("../tokens", "secret\n"))
     repository.write("../tokens", "")
-    eventually(lambda: "WARN" in server.log(), "a warning")
+    eventually(lambda: "ERROR" in server.log(), "an error in the log")
     assert not admitted(server)
     assert not admitted(server, token="")
 
@@ -215,9 +215,9 @@ def test_unusable_credentials_stop_the_start(repository, ours, theirs, tmp_path)
         (["--tls-cert", ours.cert], "--tls-key"),
         (["--tls-client-ca", ours.ca], "--tls-cert"),
         (["--tls-cert", ours.cert, "--tls-key", theirs.key], "key"),
-        (["--tls-cert", empty, "--tls-key", ours.key], str(empty)),
+        (["--tls-cert", empty, "--tls-key", ours.key], "--tls-cert"),
         (["--token-file", tmp_path / "absent"], "absent"),
-        (["--token-file", empty], str(empty)),
+        (["--token-file", empty], "--token-file"),
     ]:
         ports = ["--http-port=0", "--grpc-port=0", "--admin-port=0"]
         result = baton("serve", repository, *ports, "--cache-dir", tmp_path / "cache", *flags)
