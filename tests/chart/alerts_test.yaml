@@ -10,6 +10,8 @@ tests:
       - {series: 'baton_operator_model_condition{namespace="n",model="bad",condition="Degraded"}', values: 1x30}
       - {series: 'baton_operator_model_condition{namespace="n",model="good",condition="Ready"}', values: 0x5 1x25}
       - {series: 'baton_operator_model_condition{namespace="n",model="good",condition="Degraded"}', values: 1x5 0x25}
+      - {series: 'baton_operator_model_condition{namespace="n",model="scaled-to-zero",condition="Ready"}', values: 0x30}
+      - {series: 'baton_operator_model_condition{namespace="n",model="scaled-to-zero",condition="Degraded"}', values: 0x30}
     promql_expr_test:
       - {expr: 'ALERTS{alertstate="firing"}', eval_time: 5m, exp_samples: []}
       - expr: sum by (alertname, model) (ALERTS{alertstate="firing"})

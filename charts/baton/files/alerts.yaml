@@ -2,8 +2,11 @@
 groups:
   - name: baton
     rules:
+      # A model that is scaled to zero is neither Ready, Progressing nor Degraded.
       - alert: BatonModelNotReady
-        expr: max by (namespace, model) (baton_operator_model_condition{condition="Ready"}) == 0
+        expr: |
+          max by (namespace, model) (baton_operator_model_condition{condition="Ready"}) == 0
+            and max by (namespace, model) (baton_operator_model_condition{condition!="Ready"}) == 1
         for: 10m
         labels: {severity: critical}
         annotations:
