@@ -23,8 +23,12 @@ def times_its_version(x: Tensor, answer: Answer) -> None:
     assert np.array_equal(answer["y"], x * answer.version), f"{x} gave {answer}"
 
 
+def four_floats(random: np.random.Generator) -> Tensor:
+    return random.integers(1, 1000, (1, 4)).astype(np.float32)
+
+
 class Load:
-    """`with Load(server, "m") as load:` sends FP32 [1, 4] inputs `x`, on a thread for each wire.
+    """`with Load(server, "m") as load:` sends inputs made by `draw`, on a thread for each wire.
 
     Entering waits for the first answers. Leaving fails the test if any request failed or any
     answer did not pass `check`. `load.answers` counts answers by version.
@@ -36,6 +40,8 @@ class Load:
         model: str,
         *,
         version: int | str = "",
+        input_name: str = "x",
+        draw: Callable[[np.random.Generator], Tensor] = four_floats,
         outputs: Mapping[str, Parameters] | None = None,
         check: Callable[[Tensor, Answer], None] = times_its_version,
         wires: Sequence[str] = WIRES,
@@ -44,7 +50,7 @@ class Load:
         self.answers: Counter[int] = Counter()
         self.failures: list[str] = []
         self._model, self._version, self._check, self._pause = model, version, check, pause
-        self._outputs = outputs
+        self._input_name, self._draw, self._outputs = input_name, draw, outputs
         self._counting = threading.Lock()
         self._stopping = threading.Event()
         clients = [Client(server.grpc if wire == "grpc" else server.http, wire) for wire in wires]
@@ -97,10 +103,13 @@ class Load:
         random = np.random.default_rng(seed)
         with closing(client):
             while not self._stopping.wait(self._pause):
-                x = random.integers(1, 1000, (1, 4)).astype(np.float32)
+                x = self._draw(random)
                 try:
                     answer = client.infer(
-                        self._model, {"x": x}, version=self._version, outputs=self._outputs
+                        self._model,
+                        {self._input_name: x},
+                        version=self._version,
+                        outputs=self._outputs,
                     )
                     self._check(x, answer)
                 except Exception as error:
