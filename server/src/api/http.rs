@@ -34,12 +34,10 @@ impl HttpRoutes {
         let unknown = async |uri: http::Uri| {
             Error::new(ErrorKind::NotFound, format!("there is nothing at '{}'", uri.path()))
         };
-        let wrong_method = async |method: Method| wrong_method(&method).map(axum::body::Body::new);
         Self {
             api,
             control: v2::rest::routes()
                 .fallback(unknown)
-                .method_not_allowed_fallback(wrong_method)
                 .with_state(api),
         }
     }
@@ -63,9 +61,7 @@ impl HttpRoutes {
             return Box::pin(self.control(head, body)).await;
         };
         if head.method != Method::POST {
-            let mut response = wrong_method(&head.method);
-            response.headers_mut().insert(ALLOW, HeaderValue::from_static("POST"));
-            return Ok(response);
+            return Ok(wrong_method(&HeaderValue::from_static("POST")));
         }
         let target = Target { model: &decode_segment(model), version: &decode_segment(version) };
         let mut call = Call::new(self.api, &head.headers);
@@ -84,6 +80,9 @@ impl HttpRoutes {
         let Ok(response) = self.control.clone().oneshot(request).await;
         let (head, body) = response.into_parts();
         let body = axum::body::to_bytes(body, usize::MAX).await.unwrap_or_default();
+        if let (StatusCode::METHOD_NOT_ALLOWED, Some(allowed)) = (head.status, head.headers.get(ALLOW)) {
+            return Ok(wrong_method(allowed));
+        }
         // The router's own refusals are plain text.
         if head.status.is_client_error() && head.headers.get(CONTENT_TYPE) != Some(&JSON) {
             return Ok(failure(head.status, &String::from_utf8_lossy(&body)));
@@ -142,8 +141,11 @@ pub fn error_response(error: &Error) -> Response<Reply> {
     response
 }
 
-fn wrong_method(method: &Method) -> Response<Reply> {
-    failure(StatusCode::METHOD_NOT_ALLOWED, &format!("the method {method} is not allowed here"))
+fn wrong_method(allowed: &HeaderValue) -> Response<Reply> {
+    let message = format!("this path takes only {}", allowed.to_str().unwrap_or_default());
+    let mut response = failure(StatusCode::METHOD_NOT_ALLOWED, &message);
+    response.headers_mut().insert(ALLOW, allowed.clone());
+    response
 }
 
 fn failure(status: StatusCode, message: &str) -> Response<Reply> {

@@ -35,7 +35,7 @@ pub async fn load(
             "parameter '{key}' is not supported: put the files in the model repository"
         )));
     }
-    Ok(api.lifecycle.load(model).await?)
+    api.lifecycle.load(model).await.map_err(|error| Error::from(error).within(format_args!("cannot load '{model}'")))
 }
 
 pub async fn unload(api: &Api, model: &str) -> Result<(), Error> {
