@@ -20,13 +20,15 @@ pub struct Runtime {
     /// How long a request may wait for others to merge with, such as 2ms. By default it never waits.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_batch_delay: Option<Span>,
-    /// The library that runs the model.
+    /// The library that runs the model: OnnxRuntime (the default) or OpenVino. A change replaces the pods.
     #[serde(default)]
     pub engine: Engine,
-    /// The precision of floating-point work.
+    /// The precision of floating-point work: FP32 (the default) or BF16, which needs OpenVino and a processor
+    /// that has it. Inputs and outputs keep their types.
     #[serde(default)]
     pub precision: Precision,
-    /// The kind of processor that runs the model.
+    /// The kind of processor that runs the model: CPU (the default) or CUDA, which needs OnnxRuntime and
+    /// gives each pod an NVIDIA GPU. A change replaces the pods.
     #[serde(default)]
     pub device: Device,
 }
@@ -42,6 +44,7 @@ pub enum Batching {
 pub enum Engine {
     #[default]
     OnnxRuntime,
+    OpenVino,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -49,6 +52,7 @@ pub enum Engine {
 pub enum Precision {
     #[default]
     Fp32,
+    Bf16,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -56,4 +60,14 @@ pub enum Precision {
 pub enum Device {
     #[default]
     Cpu,
+    Cuda,
+}
+
+impl Runtime {
+    /// The pairs that can run on a CPU, the default first.
+    pub const ON_CPU: [(Engine, Precision); 3] = [
+        (Engine::OnnxRuntime, Precision::Fp32),
+        (Engine::OpenVino, Precision::Fp32),
+        (Engine::OpenVino, Precision::Bf16),
+    ];
 }

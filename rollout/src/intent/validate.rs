@@ -1,6 +1,6 @@
 //! The rules that an intent must meet. The resource's schema states the same ones.
 
-use super::{Intent, Rollout, Swap, Versions};
+use super::{Device, Engine, Intent, Precision, Rollout, Runtime, Swap, Versions};
 use crate::MAX_VERSIONS;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -38,6 +38,17 @@ impl Intent {
             "must name each version once",
         )?;
         require(self.runtime.max_batch_size != Some(0), "runtime.maxBatchSize", "must be 1 or more")?;
+        let Runtime { engine, precision, device, .. } = self.runtime;
+        require(
+            precision == Precision::Fp32 || engine == Engine::OpenVino,
+            "runtime.precision",
+            "can be BF16 only with engine: OpenVino",
+        )?;
+        require(
+            device == Device::Cpu || engine == Engine::OnnxRuntime,
+            "runtime.device",
+            "can be CUDA only with engine: OnnxRuntime",
+        )?;
         self.rollout.as_ref().map_or(Ok(()), Rollout::validate)
     }
 }

@@ -73,7 +73,7 @@ pub fn serve(options: ServeOptions) -> Result<(), ServeError> {
     let scheduler =
         Scheduler::new(&options.scheduler, options.models.memory_limit.map(|limit| limit.as_u64()));
     let engines = Engines { threads: scheduler.threads() };
-    engines.prepare()?;
+    options.models.engines().into_iter().try_for_each(|engine| engines.prepare(engine))?;
 
     let loader = Loader { engines, scheduler: scheduler.clone(), samples: v2::SAMPLE_FORMAT };
     let load: lifecycle::Loader =

@@ -32,7 +32,8 @@ impl Library {
         self.cached().map_err(|error| {
             let Self { title, variable, .. } = self;
             let message = format!(
-                "cannot get {title}: {error}. Install Python 3 with pip, or set {variable} to the library"
+                "cannot get {title}: {error}. Install Python 3 with pip, set {variable} to the library, \
+                 or use the image made for this engine"
             );
             Failure::new(Reason::RuntimeUnavailable, message)
         })

@@ -5,12 +5,13 @@ mod graph;
 mod interrupt;
 mod library;
 mod onnxruntime;
+mod openvino;
 mod process;
 
 use std::path::Path;
 use std::sync::Arc;
 
-use baton_rollout::{Device, Engine, Failure, Precision, Runtime};
+use baton_rollout::{Device, Engine, Failure, Precision, Reason, Runtime};
 use smallvec::SmallVec;
 
 pub use graph::Traits;
@@ -65,6 +66,10 @@ pub struct Model {
     pub inputs: Vec<Port>,
     pub outputs: Vec<Port>,
     pub traits: Traits,
+    /// Set where the session takes only so many runs at once, and makes further ones wait.
+    pub lanes: Option<usize>,
+    /// How far the order of additions may move an output, as a share of its largest value.
+    pub rounding: f64,
 }
 
 /// The engines of this process. Each one's library loads when it is first needed.
@@ -75,19 +80,42 @@ pub struct Engines {
 }
 
 impl Engines {
-    /// Loads the default engine's library ahead of the first model, downloading it if need be.
-    pub fn prepare(self) -> Result<(), Failure> {
-        onnxruntime::environment(self.threads).map(drop)
+    /// Loads an engine's library ahead of the first model, downloading it if need be.
+    pub fn prepare(self, engine: Engine) -> Result<(), Failure> {
+        match engine {
+            Engine::OnnxRuntime => onnxruntime::environment(self.threads).map(drop),
+            Engine::OpenVino => openvino::core().map(drop),
+        }
     }
 
     /// Opens an ONNX file. Nothing may change it or its external data while the model lives.
-    pub fn open(self, path: &Path, runtime: &Runtime) -> Result<Model, Failure> {
+    ///
+    /// `instances` is how many runs the user wants at once, if they said.
+    pub fn open(self, path: &Path, runtime: &Runtime, instances: Option<usize>) -> Result<Model, Failure> {
         let mut graph = graph::read(path)?;
-        let session = match (runtime.engine, runtime.precision, runtime.device) {
+        let lanes = |default| instances.unwrap_or(default).min(self.threads);
+        let (session, lanes) = match (runtime.engine, runtime.precision, runtime.device) {
             (Engine::OnnxRuntime, Precision::Fp32, Device::Cpu) => {
-                onnxruntime::open(path, &mut graph, self.threads)?
+                (onnxruntime::open(path, &mut graph, self.threads)?, None)
+            }
+            (Engine::OnnxRuntime, Precision::Fp32, Device::Cuda) => {
+                let sessions = lanes(self.threads);
+                (onnxruntime::cuda::open(path, &mut graph, self.threads, sessions)?, Some(sessions))
+            }
+            (Engine::OpenVino, precision, Device::Cpu) => {
+                let settings = openvino::Settings { precision, threads: self.threads, streams: lanes(1) };
+                (openvino::open(path, &mut graph, settings)?, Some(settings.streams))
+            }
+            (Engine::OnnxRuntime, Precision::Bf16, _) | (Engine::OpenVino, _, Device::Cuda) => {
+                let message = "BF16 needs engine: OpenVino, and CUDA needs engine: OnnxRuntime";
+                return Err(Failure::new(Reason::InvalidSpec, message));
             }
         };
-        Ok(Model { session, inputs: graph.inputs, outputs: graph.outputs, traits: graph.traits })
+        let rounding = match runtime.precision {
+            Precision::Fp32 => 1e-3,
+            Precision::Bf16 => 5e-2,
+        };
+        let graph::Graph { inputs, outputs, traits, .. } = graph;
+        Ok(Model { session, inputs, outputs, traits, lanes, rounding })
     }
 }

@@ -3,9 +3,10 @@
 use std::num::NonZeroU16;
 use std::path::PathBuf;
 
-use baton_rollout::Span;
+use baton_rollout::{Engine, Span};
 use bytesize::ByteSize;
 
+use super::standalone::ConfigFile;
 use crate::repository::RepositoryOptions;
 
 #[derive(Clone, Debug, clap::Args)]
@@ -44,4 +45,14 @@ pub struct Options {
     pub retry_backoff: Span,
     #[command(flatten)]
     pub repository: RepositoryOptions,
+}
+
+impl Options {
+    /// The engines that are known to be needed. A plan names its own later, as an edited config file may.
+    pub fn engines(&self) -> Vec<Engine> {
+        let Some(path) = &self.config else { return self.uri.iter().map(|_| Engine::default()).collect() };
+        // The start reports a file that cannot be used.
+        let entries = ConfigFile::new(path.clone(), self.repository.source(String::new())).entries();
+        entries.iter().flatten().map(|entry| entry.intent.runtime.engine).collect()
+    }
 }

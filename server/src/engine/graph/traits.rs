@@ -13,6 +13,8 @@ pub struct Traits {
     pub varying_cost: Option<String>,
     /// An operator known to let one row's values affect another's.
     pub mixes_rows: Option<String>,
+    /// Whether it has a Loop, the one operator that may never end.
+    pub loops: bool,
 }
 
 impl Traits {
@@ -26,7 +28,7 @@ impl Traits {
         let varying_cost = first(&|node| flow.cost_varies(node));
         // What one row's values decide there, they decide for every row.
         let mixes_rows = first(&|node| flow.mixes_rows(node)).or_else(|| varying_cost.clone());
-        Self { varying_cost, mixes_rows }
+        Self { varying_cost, mixes_rows, loops: nodes.iter().any(|node| node.op_type == "Loop") }
     }
 }
 

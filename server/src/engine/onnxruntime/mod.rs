@@ -1,5 +1,6 @@
 //! ONNX Runtime: its environment and sessions through `ort`, and runs through its C API.
 
+pub mod cuda;
 mod run;
 mod value;
 
@@ -9,6 +10,7 @@ use std::sync::{Arc, OnceLock};
 use baton_rollout::{Failure, Reason};
 use ort::environment::{Environment, GlobalThreadPoolOptions};
 use ort::logging::LogLevel;
+use ort::session::builder::SessionBuilder;
 
 use super::Session;
 use super::graph::Graph;
@@ -48,9 +50,25 @@ fn start(threads: usize) -> Result<Environment, Failure> {
     Ok(environment)
 }
 
-/// Opens a session, and fills in the shapes of outputs that the engine could infer.
+/// Opens one session on the CPU, for all threads.
 pub fn open(path: &Path, graph: &mut Graph, threads: usize) -> Result<Box<dyn Session>, Failure> {
-    let session = commit(environment(threads)?, path).map_err(|error| load_failure(&error, path))?;
+    let builder = builder(environment(threads)?).map_err(|error| load_failure(&error, path))?;
+    let session = commit(builder, path, graph)?;
+    Ok(Box::new(run::SharedSession::new(session, graph)?))
+}
+
+fn builder(environment: &Environment) -> ort::Result<SessionBuilder> {
+    Ok(ort::session::Session::builder(environment)?
+        .with_log_level(LogLevel::Warning)?
+        .with_execution_providers([ort::ep::CPU::default().with_arena_allocator(false).build()])?
+        // Patterns are kept for each distinct shape, without bound.
+        .with_memory_pattern(false)?)
+}
+
+/// Loads the model, and fills in the shapes of outputs that the engine could infer.
+fn commit(mut builder: SessionBuilder, path: &Path, graph: &mut Graph) -> Result<ort::session::Session, Failure> {
+    // Loading from memory would let the model read any file under the working directory.
+    let session = builder.commit_from_file(path).map_err(|error| load_failure(&error, path))?;
     for port in graph.outputs.iter_mut().filter(|port| port.shape.is_none()) {
         let outlet = session.outputs().iter().find(|outlet| outlet.name() == port.name);
         // The engine reports an unknown rank as it does a scalar.
@@ -58,17 +76,7 @@ pub fn open(path: &Path, graph: &mut Graph, threads: usize) -> Result<Box<dyn Se
             outlet.and_then(|outlet| outlet.dtype().tensor_shape()).filter(|shape| !shape.is_empty());
         port.shape = inferred.map(|shape| shape.iter().copied().collect());
     }
-    Ok(Box::new(run::SharedSession::new(session, graph)?))
-}
-
-fn commit(environment: &Environment, path: &Path) -> ort::Result<ort::session::Session> {
-    ort::session::Session::builder(environment)?
-        .with_log_level(LogLevel::Warning)?
-        .with_execution_providers([ort::ep::CPU::default().with_arena_allocator(false).build()])?
-        // Patterns are kept for each distinct shape, without bound.
-        .with_memory_pattern(false)?
-        // Loading from memory would let the model read any file under the working directory.
-        .commit_from_file(path)
+    Ok(session)
 }
 
 fn load_failure(error: &ort::Error, path: &Path) -> Failure {

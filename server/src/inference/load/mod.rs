@@ -41,15 +41,17 @@ impl Loader {
         bundle: Bundle,
         runtime: &Runtime,
     ) -> Result<Servable, Failure> {
-        let model = self.engines.open(&bundle.model_path, runtime)?;
         let config = bundle.config.as_ref();
+        let instances = instance_count(config);
+        let model = self.engines.open(&bundle.model_path, runtime, instances)?;
         let interface = interface::build(&model, config, |output| bundle.labels.for_output(output).cloned())?;
         let accepted = made_up::accepted_inputs(&model, &interface);
         let merging = decide_merging(&model, &interface, accepted.as_ref(), config, runtime);
         let settings = RunnerSettings {
             merging: merging.as_ref().ok().copied(),
-            concurrency: instance_count(config).unwrap_or(usize::MAX).min(self.scheduler.threads()),
-            predictable: model.traits.varying_cost.is_none(),
+            concurrency: model.lanes.or(instances).unwrap_or(usize::MAX).min(self.scheduler.threads()),
+            // However short a run is, it may have to wait for a lane behind a long one.
+            predictable: model.traits.varying_cost.is_none() && model.lanes.is_none(),
         };
         let metrics = VersionMetrics::new(name, version);
         let servable = Servable {

@@ -5,10 +5,8 @@ use crate::engine::{Inputs, Model, Outputs};
 use crate::lifecycle::interface::Interface;
 use crate::tensor::{Number, Tensor, with_number};
 
-/// Kernels add in another order for another batch size, so a row alone may differ by this share of its largest value.
-const ROUNDING: f64 = 1e-3;
-
-/// A row must get the very same answer beside any neighbour, on either side, and nearly that answer alone.
+/// A row must get the very same answer beside any neighbour, on either side, and nearly that answer alone:
+/// kernels add in another order for another batch size.
 pub fn check_rows_are_independent(
     model: &Model,
     interface: &Interface,
@@ -23,7 +21,7 @@ pub fn check_rows_are_independent(
     let among_tame = run(&[tame, subject, tame], 1)?;
     let among_wild = run(&[high, subject, low], 1)?;
     if among_tame == among_wild
-        && alone.iter().zip(&among_tame).all(|(alone, merged)| nearly_equal(alone, merged))
+        && alone.iter().zip(&among_tame).all(|(alone, merged)| nearly_equal(alone, merged, model.rounding))
     {
         Ok(())
     } else {
@@ -46,7 +44,7 @@ fn run_rows(model: &Model, outputs: &[usize], rows: &[&Inputs], keep: usize) -> 
 }
 
 /// NaN would hide an effect, so it never counts as equal.
-fn nearly_equal(a: &Tensor, b: &Tensor) -> bool {
+fn nearly_equal(a: &Tensor, b: &Tensor, rounding: f64) -> bool {
     if !a.datatype().is_float() || a.shape() != b.shape() {
         return a == b;
     }
@@ -54,7 +52,7 @@ fn nearly_equal(a: &Tensor, b: &Tensor) -> bool {
         T => {
             let pairs = a.values::<T>().iter().zip(b.values::<T>()).map(|(&a, &b)| (Number::to_f64(a), Number::to_f64(b)));
             let largest = pairs.clone().map(|(a, _)| a.abs()).filter(|a| a.is_finite()).fold(0.0, f64::max);
-            pairs.into_iter().all(|(a, b)| a == b || (a - b).abs() <= ROUNDING * largest)
+            pairs.into_iter().all(|(a, b)| a == b || (a - b).abs() <= rounding * largest)
         },
         _ => false,
     )

@@ -35,7 +35,7 @@ pub struct ConfigError {
     problem: String,
 }
 
-pub(super) struct File {
+pub(in crate::lifecycle) struct File {
     path: PathBuf,
     /// What the storage flags say, for the settings that an entry leaves out.
     defaults: Source,

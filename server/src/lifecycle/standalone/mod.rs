@@ -18,6 +18,7 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
+pub(super) use self::config::File as ConfigFile;
 pub use self::config::{ConfigError, ModelEntry};
 use self::controller::Orders;
 use self::polling::Scan;
