@@ -60,7 +60,7 @@ impl Histogram {
     /// The sum, count and buckets of several histograms of one kind, as the encoder takes them.
     pub(super) fn merged(parts: &[&Self]) -> (f64, u64, Vec<(f64, u64)>) {
         let Self { bounds, divisor, .. } = parts[0];
-        let limits = bounds.iter().map(|&bound| bound as f64 / divisor).chain([f64::MAX]);
+        let limits = bounds.iter().map(|&bound| bound as f64 / divisor).chain([f64::INFINITY]);
         let total = |index: usize| parts.iter().map(|part| part.counts[index].load(Relaxed)).sum();
         let buckets: Vec<(f64, u64)> =
             limits.enumerate().map(|(index, limit)| (limit, total(index))).collect();
