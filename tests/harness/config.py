@@ -11,7 +11,7 @@ from harness.waiting import eventually
 
 
 class Config:
-    """`config.set(m={"versions": {"latest": 2}})` lists the repository's model `m`, and no other."""
+    """`config.set(m={"versions": {"latest": 2}})` lists the repository's `m` and no other."""
 
     def __init__(self, repository: Repository) -> None:
         self._repository = repository

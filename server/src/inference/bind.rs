@@ -21,6 +21,7 @@ pub struct Bound {
     pub suspicion: Option<String>,
 }
 
+#[derive(Clone)]
 pub struct Selection {
     pub field: usize,
     pub requested: Option<usize>,

@@ -5,6 +5,7 @@ mod classify;
 mod error;
 mod load;
 mod request;
+pub mod shadow;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -16,6 +17,7 @@ pub use load::{ExpectedAnswer, Loader, SampleFormat, config_datatype, made_up_in
 pub use request::{Classes, Input, MAX_TENSORS, Output, Request, RequestedOutput, Response, Target};
 
 use self::bind::Selection;
+use self::shadow::Witness;
 use crate::engine::Outputs;
 use crate::lifecycle::{Catalog, Servable};
 use crate::scheduler::{ScheduleError, Scheduler};
@@ -48,7 +50,11 @@ impl Inference {
             span.served_by(&servable.model, servable.version);
         }
         let started = Instant::now();
-        let result = self.answer(&servable, request, started, span).await;
+        let mut witness = resolved.trial.map(|trial| Witness::new(trial, &request));
+        let result = self.answer(&servable, request, started, span, witness.as_deref_mut()).await;
+        if let Some(witness) = &mut witness {
+            witness.finish(result.as_ref().err(), &self.scheduler);
+        }
         let outcome = result.as_ref().map_or_else(|error| error.kind.outcome(), |_| Outcome::Ok);
         servable.metrics.record(outcome, started, Instant::now());
         Ok(Response { servable, outputs: result? })
@@ -68,6 +74,7 @@ impl Inference {
         request: Request,
         started: Instant,
         span: Option<&mut Span>,
+        witness: Option<&mut Witness>,
     ) -> Result<SmallVec<[Output; 2]>, Error> {
         let bound = bind::bind(servable, request)?;
         let done = servable.runner.run(bound.work, started).await.map_err(|error| {
@@ -82,6 +89,9 @@ impl Inference {
             span.ran(done.queued, done.computed);
         }
         let selections = bound.selections;
+        if let Some(witness) = witness {
+            witness.ran(&selections, &done);
+        }
         let weight = selections.iter().zip(&done.outputs).map(|(selection, tensor)| {
             selection
                 .classes

@@ -75,7 +75,8 @@ impl Catalog {
     pub fn peek(&self, model: &str, selector: Selector<'_>) -> Result<Arc<Servable>, ResolveError> {
         self.with_view(model, |view| {
             let main = || view.default.iter().max_by_key(|share| (share.percent, share.version));
-            let swapping = || ResolveError::Unavailable { model: model.into(), why: "it is swapping versions".into() };
+            let swapping =
+                || ResolveError::Unavailable { model: model.into(), why: "it is swapping versions".into() };
             view.select(model, selector, main)?.cloned().ok_or_else(swapping)
         })
     }
@@ -120,7 +121,12 @@ impl Catalog {
 
 impl View {
     /// `None` while the version is being swapped.
-    fn route(&self, model: &str, selector: Selector<'_>, key: Option<&[u8]>) -> Result<Option<Resolved>, ResolveError> {
+    fn route(
+        &self,
+        model: &str,
+        selector: Selector<'_>,
+        key: Option<&[u8]>,
+    ) -> Result<Option<Resolved>, ResolveError> {
         let share = || match &self.default[..] {
             [only] => Some(only),
             shares => share_of(shares, bucket(key)),

@@ -56,8 +56,11 @@ impl Crashes {
         if let Some(open) = &mut *self.open.lock() {
             let count = read(&path).map_or(0, |earlier| earlier.crash.count) + 1;
             let crash = Crash { id: id.into(), digest: digest.into(), count };
-            let record = serde_json::json!(Record { model: model.into(), memory_limit: self.memory_limit, crash });
-            if let Err(error) = fs::create_dir_all(&self.folder).and_then(|()| fs::write(&path, record.to_string())) {
+            let record =
+                serde_json::json!(Record { model: model.into(), memory_limit: self.memory_limit, crash });
+            if let Err(error) =
+                fs::create_dir_all(&self.folder).and_then(|()| fs::write(&path, record.to_string()))
+            {
                 tracing::warn!(model, %error, "a crash in this load would not be remembered");
             }
             open.insert(path.clone());

@@ -71,7 +71,8 @@ impl Executor {
     pub fn follow(&mut self, plan: Plan) {
         let last = self.manager.plan();
         if last.stable().is_some() {
-            let promoted = plan.serving().filter(|entry| last.entry(&entry.id).is_some_and(Entry::is_candidate));
+            let promoted =
+                plan.serving().filter(|entry| last.entry(&entry.id).is_some_and(Entry::is_candidate));
             self.counts.promoted += promoted.count() as u64;
         }
         for withdrawal in plan.withdrawals.iter().filter(|it| !last.withdrawals.contains(it)) {
@@ -105,7 +106,10 @@ impl Executor {
 
     /// Returns when there is a reason to [`step`](Self::step) again. It may be cancelled.
     pub async fn changed(&mut self) {
-        let wait = self.manager.next_deadline().map(|deadline| Duration::from_millis(deadline.saturating_sub(now())));
+        let wait = self
+            .manager
+            .next_deadline()
+            .map(|deadline| Duration::from_millis(deadline.saturating_sub(now())));
         tokio::select! {
             Some((id, finished)) = self.work.next() => self.finish(&id, finished),
             () = tokio::time::sleep(wait.unwrap_or_default()), if wait.is_some() => {}
@@ -120,7 +124,10 @@ impl Executor {
                 let store = self.store.clone();
                 self.spawn(id, async move {
                     let _permit = shared.loading.fetches.acquire().await;
-                    store?.fetch(&model, version, &fingerprint, digest.as_deref()).await.map(Finished::Fetched)
+                    store?
+                        .fetch(&model, version, &fingerprint, digest.as_deref())
+                        .await
+                        .map(Finished::Fetched)
                 });
             }
             Action::Load { entry, alone } => {
@@ -128,7 +135,8 @@ impl Executor {
                 let held = self.held.entry(entry.id.clone()).or_default();
                 let (bundle, measured) = (held.bundle.clone(), held.memory_bytes);
                 self.spawn(entry.id.clone(), async move {
-                    let bundle = bundle.ok_or_else(|| Failure::new(Reason::Internal, "its files were released"))?;
+                    let bundle =
+                        bundle.ok_or_else(|| Failure::new(Reason::Internal, "its files were released"))?;
                     let load = Load { model, entry, bundle, alone, measured, beside_another };
                     shared.loading.load(load).await.map(|loaded| Finished::Loaded(loaded.into()))
                 });
@@ -154,13 +162,18 @@ impl Executor {
     fn finish(&mut self, id: &str, finished: Result<Finished, Failure>) {
         let held = self.held.entry(id.to_owned()).or_default();
         let outcome = match finished {
-            Ok(Finished::Fetched(bundle)) => Outcome::Fetched { digest: held.bundle.insert(bundle).digest.clone() },
+            Ok(Finished::Fetched(bundle)) => {
+                Outcome::Fetched { digest: held.bundle.insert(bundle).digest.clone() }
+            }
             Ok(Finished::Loaded(loaded)) => {
                 let Loaded { servable, memory_bytes, took } = *loaded;
                 self.counts.loaded += 1;
                 self.counts.load_seconds += took.as_secs_f64();
                 held.memory_bytes = Some(memory_bytes);
-                Outcome::Loaded { signature: held.servable.insert(Arc::new(servable)).signature(), memory_bytes }
+                Outcome::Loaded {
+                    signature: held.servable.insert(Arc::new(servable)).signature(),
+                    memory_bytes,
+                }
             }
             Ok(Finished::Unloaded) => {
                 self.counts.unloaded += 1;
@@ -181,7 +194,8 @@ impl Executor {
         if (table, &loaded, &why) == (&self.published.0, &self.published.1, &self.published.2) {
             return;
         }
-        let servable = |id: &String| self.held.get(id).filter(|_| self.manager.is_loaded(id))?.servable.clone();
+        let servable =
+            |id: &String| self.held.get(id).filter(|_| self.manager.is_loaded(id))?.servable.clone();
         let mut view = View {
             versions: table.versions.iter().map(|(version, id)| (*version, servable(id))).collect(),
             labels: table.labels.clone(),
@@ -194,10 +208,12 @@ impl Executor {
             && let Some(candidate) = servable(&comparing.candidate)
         {
             if self.evidence.lock().round != comparing.round {
-                self.evidence = Arc::new(Mutex::new(Evidence { round: comparing.round, ..Evidence::default() }));
+                self.evidence =
+                    Arc::new(Mutex::new(Evidence { round: comparing.round, ..Evidence::default() }));
             }
             let (step, evidence) = (comparing.step.clone(), self.evidence.clone());
-            view.comparison = Some(Arc::new(Comparison { stable, candidate, step, evidence, copying: false.into() }));
+            view.comparison =
+                Some(Arc::new(Comparison { stable, candidate, step, evidence, copying: false.into() }));
         }
         self.model.publish(view);
         self.published = (table.clone(), loaded, why);
@@ -205,7 +221,8 @@ impl Executor {
 
     fn why_unavailable(&self) -> String {
         let mut entries = self.manager.report().entries.into_iter();
-        let failure = entries.find_map(|entry| Some(format!("version {}: {}", entry.version, entry.failure?)));
+        let failure =
+            entries.find_map(|entry| Some(format!("version {}: {}", entry.version, entry.failure?)));
         failure.or_else(|| self.problem.clone()).unwrap_or_else(|| "no version has loaded yet".into())
     }
 }

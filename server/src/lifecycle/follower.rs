@@ -44,7 +44,13 @@ impl Follower {
     }
 
     /// The file is read before every step, so a pod turns ready on the newest plan and no other.
-    async fn follow(self: Arc<Self>, shared: Arc<Shared>, mut executor: Executor, path: PathBuf, mut last: Text) {
+    async fn follow(
+        self: Arc<Self>,
+        shared: Arc<Shared>,
+        mut executor: Executor,
+        path: PathBuf,
+        mut last: Text,
+    ) {
         loop {
             let mut changed = tokio::time::timeout(PLAN_POLL, executor.changed()).await.is_ok();
             let text = fs::read(&path).map_err(|error| error.to_string());
@@ -66,7 +72,8 @@ impl Follower {
                 executor.step();
                 let table = executor.manager.table();
                 if table.default != routes {
-                    let shares = table.default.iter().map(|it| format!("{}% to version {}", it.percent, it.version));
+                    let shares =
+                        table.default.iter().map(|it| format!("{}% to version {}", it.percent, it.version));
                     let traffic = shares.collect::<Vec<_>>().join(", ");
                     tracing::info!(model = self.model.name, traffic, "traffic moved");
                 }

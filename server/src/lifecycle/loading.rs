@@ -86,7 +86,8 @@ impl Loading {
             release_memory();
             outcome
         });
-        let panicked = |error| Failure::new(Reason::InvalidModel, format!("the engine gave up on it: {error}"));
+        let panicked =
+            |error| Failure::new(Reason::InvalidModel, format!("the engine gave up on it: {error}"));
         let servable = outcome.await.map_err(panicked)??;
         let (took, after) = (started.elapsed(), resources::memory_in_use());
         if let Err(refusal) = self.memory.check_after(&load, before, after) {

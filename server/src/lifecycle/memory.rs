@@ -43,7 +43,9 @@ impl Memory {
         let needed = match load.measured {
             // It has fitted before. An estimate must not keep it from coming back after a failed swap.
             Some(measured) => measured.min(estimate),
-            None => self.oversized.lock().get(&load.bundle.digest).map_or(estimate, |bytes| estimate.max(*bytes)),
+            None => {
+                self.oversized.lock().get(&load.bundle.digest).map_or(estimate, |bytes| estimate.max(*bytes))
+            }
         };
         let others = self.reserved.fetch_add(needed, Relaxed);
         let reservation = Reservation(self, needed);

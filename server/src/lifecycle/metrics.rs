@@ -64,7 +64,11 @@ impl Samples {
             add("model_problem", &[("reason", &problem.reason)], 1.0);
         }
         for entry in &state.report.entries {
-            add("version_state", &[("version", &entry.version), ("state", &format!("{:?}", entry.state))], 1.0);
+            add(
+                "version_state",
+                &[("version", &entry.version), ("state", &format!("{:?}", entry.state))],
+                1.0,
+            );
             if let Some(bytes) = entry.memory_bytes {
                 add("version_memory_bytes", &[("version", &entry.version)], bytes as f64);
             }
@@ -108,7 +112,9 @@ impl Collector for Series {
             for (labels, value) in samples.0.remove(name).unwrap_or_default() {
                 match kind {
                     _ if labels.is_empty() => family.encode_gauge(&value)?,
-                    Counter => family.encode_family(&labels)?.encode_counter::<NoLabelSet, _, u64>(&value, None)?,
+                    Counter => {
+                        family.encode_family(&labels)?.encode_counter::<NoLabelSet, _, u64>(&value, None)?
+                    }
                     _ => family.encode_family(&labels)?.encode_gauge(&value)?,
                 }
             }

@@ -114,7 +114,11 @@ impl Model {
         let past = state.report.history.iter().map(|transition| &transition.version);
         let mut index: BTreeMap<_, _> = past.chain(&state.listed).map(|it| (*it, blank(Some(*it)))).collect();
         for entry in &state.report.entries {
-            let held = IndexEntry { state: entry.state, failure: entry.failure.clone(), ..blank(Some(entry.version)) };
+            let held = IndexEntry {
+                state: entry.state,
+                failure: entry.failure.clone(),
+                ..blank(Some(entry.version))
+            };
             index.insert(entry.version, held);
         }
         for status in &state.status.versions {
@@ -123,7 +127,10 @@ impl Model {
             }
         }
         for (&version, _) in view.versions.iter().filter(|(_, servable)| servable.is_some()) {
-            index.insert(version, IndexEntry { state: LoadState::Loaded, available: true, ..blank(Some(version)) });
+            index.insert(
+                version,
+                IndexEntry { state: LoadState::Loaded, available: true, ..blank(Some(version)) },
+            );
         }
         if index.is_empty() {
             return vec![IndexEntry { failure: state.status.problems.first().cloned(), ..blank(None) }];

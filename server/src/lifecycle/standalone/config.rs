@@ -117,11 +117,14 @@ struct WrittenSource {
 /// Relative paths start from `folder`.
 fn parse(text: &str, folder: &Path, defaults: &Source) -> Result<Vec<ModelEntry>, String> {
     let options = serde_saphyr::options! { with_snippet: false };
-    let document: Document = serde_saphyr::from_str_with_options(text, options).map_err(|error| error.to_string())?;
-    let models = document.models.ok_or("it needs a list named models; write `models: []` to serve nothing")?;
+    let document: Document =
+        serde_saphyr::from_str_with_options(text, options).map_err(|error| error.to_string())?;
+    let models =
+        document.models.ok_or("it needs a list named models; write `models: []` to serve nothing")?;
     let lines: Vec<_> = models.iter().map(|model| model.referenced.line()).collect();
     let entries: Vec<_> = models.into_iter().map(|model| model.value.into_entry(folder, defaults)).collect();
-    check(&entries).map_err(|(index, problem)| format!("{problem}, in the entry at line {}", lines[index]))?;
+    check(&entries)
+        .map_err(|(index, problem)| format!("{problem}, in the entry at line {}", lines[index]))?;
     Ok(entries)
 }
 
@@ -176,7 +179,8 @@ mod tests {
     #[test]
     fn entries_take_the_flags_settings_and_the_files_folder() {
         let text = "models:\n- {name: a, source: {uri: models/a}}\n- {name: b, source: {uri: 's3://b', region: own}}";
-        let sources: Vec<_> = parsed(text).unwrap().into_iter().map(|it| (it.source.uri, it.source.region)).collect();
+        let sources: Vec<_> =
+            parsed(text).unwrap().into_iter().map(|it| (it.source.uri, it.source.region)).collect();
         assert_eq!(sources[0], ("/etc/baton/models/a".into(), Some("flag".into())));
         assert_eq!(sources[1], ("s3://b".into(), Some("own".into())));
     }
@@ -206,6 +210,9 @@ mod tests {
     #[test]
     fn holds_thousands_of_models() {
         let entry = |n| format!("- {{name: m{n}, source: {{uri: m{n}}}, versions: {{latest: 2}}}}\n");
-        assert_eq!(parsed(&format!("models:\n{}", String::from_iter((0..5000).map(entry)))).unwrap().len(), 5000);
+        assert_eq!(
+            parsed(&format!("models:\n{}", String::from_iter((0..5000).map(entry)))).unwrap().len(),
+            5000
+        );
     }
 }

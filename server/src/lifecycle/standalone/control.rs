@@ -28,7 +28,10 @@ impl Standalone {
         let (model, serial) = {
             let state = &mut *self.state.lock();
             if let Some(root) = state.root.as_ref().filter(|_| found) {
-                state.wanted.entry(name.into()).or_insert_with(|| Wanted::discovered(&root.source, &root.store));
+                state
+                    .wanted
+                    .entry(name.into())
+                    .or_insert_with(|| Wanted::discovered(&root.source, &root.store));
             }
             let orders = &state.wanted.get(name).ok_or_else(not_found)?.orders;
             orders.send_if_modified(|orders| orders.hear(name, &scan));
@@ -43,7 +46,10 @@ impl Standalone {
         match state.status.problems.first() {
             _ if state.report.ready && !failed => Ok(()),
             Some(problem) => Err(problem.clone().into()),
-            None => Err(Failure::new(Reason::IncompleteUpload, format!("{name:?} has no complete version")).into()),
+            None => {
+                Err(Failure::new(Reason::IncompleteUpload, format!("{name:?} has no complete version"))
+                    .into())
+            }
         }
     }
 
@@ -62,7 +68,8 @@ impl Standalone {
         config::check(&entries).map_err(|(_, problem)| invalid(problem))?;
         for ModelEntry { source, .. } in &mut entries {
             let Some(root) = self.permitted.iter().find(|root| is_within(&source.uri, &root.uri)) else {
-                let message = format!("{:?} is outside the sources that the server was started with", source.uri);
+                let message =
+                    format!("{:?} is outside the sources that the server was started with", source.uri);
                 return Err(invalid(message).into());
             };
             *source = Source { uri: source.uri.clone(), ..root.clone() };

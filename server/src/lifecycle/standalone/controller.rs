@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use baton_rollout::{
-    Decision, Event, EventKind, Failure, Intent, Listing, Observed, Reason, Replica, Source, Status, VersionState,
+    Decision, Event, EventKind, Failure, Intent, Listing, Observed, Reason, Replica, Source, Status,
+    VersionState,
 };
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -137,7 +138,8 @@ fn publish(model: &Model, orders: &Orders, status: Status) {
         state.listed = listing.iter().flat_map(|it| &it.versions).map(|listed| listed.version).collect();
         state.status = status;
         // A resumed plan has no candidate to wait for, only its incumbents.
-        let resuming = state.status.serving_version.is_some() && !state.report.ready && state.status.problems.is_empty();
+        let resuming =
+            state.status.serving_version.is_some() && !state.report.ready && state.status.problems.is_empty();
         if settled && !resuming {
             state.settled = orders.serial;
         }
@@ -146,7 +148,8 @@ fn publish(model: &Model, orders: &Orders, status: Status) {
 
 /// A store's errors may differ in wording each time, such as by a request id.
 pub(super) fn is_same_problem(known: &Failure, problem: &Failure) -> bool {
-    known.reason == problem.reason && (problem.reason.is_transient() || problem.message.ends_with(&known.message))
+    known.reason == problem.reason
+        && (problem.reason.is_transient() || problem.message.ends_with(&known.message))
 }
 
 fn log_event(model: &str, Event { kind, version, message }: &Event) {
@@ -169,7 +172,12 @@ fn log_listing(model: &str, old: Option<&Result<Listing, Failure>>, new: Option<
     for listed in &new.versions {
         let known = old.and_then(|old| old.versions.iter().find(|known| known.version == listed.version));
         if listed.incomplete.is_some() && known.is_none_or(|known| known.incomplete != listed.incomplete) {
-            tracing::info!(model, version = listed.version, until = listed.incomplete, "waiting for an upload");
+            tracing::info!(
+                model,
+                version = listed.version,
+                until = listed.incomplete,
+                "waiting for an upload"
+            );
         }
     }
 }

@@ -124,10 +124,13 @@ impl Standalone {
         }
         // A model goes only if others are still there, and only once it has been missing for a while: a
         // root that looks empty, or a folder that is being replaced, unloads nothing.
-        let others_remain = scan.listings.iter().flat_map(BTreeMap::values).flatten().any(|it| !it.versions.is_empty());
+        let others_remain =
+            scan.listings.iter().flat_map(BTreeMap::values).flatten().any(|it| !it.versions.is_empty());
         state.wanted.retain(|name, wanted| {
-            let missing = others_remain && scan.listings.as_ref().is_ok_and(|found| !found.contains_key(name));
-            let expired = missing && wanted.missing_since.is_some_and(|since| since.elapsed() >= source.settle.0);
+            let missing =
+                others_remain && scan.listings.as_ref().is_ok_and(|found| !found.contains_key(name));
+            let expired =
+                missing && wanted.missing_since.is_some_and(|since| since.elapsed() >= source.settle.0);
             wanted.missing_since = missing.then(|| wanted.missing_since.unwrap_or_else(Instant::now));
             if !missing {
                 wanted.orders.send_if_modified(|orders| orders.hear(name, &scan));
@@ -137,7 +140,8 @@ impl Standalone {
         state.surveyed |= scan.listings.is_ok() || !scan.remembered.is_empty();
         let problem = match scan.listings {
             Ok(found) if found.is_empty() => {
-                let message = format!("{} holds no model; the layout is <model>/<number>/model.onnx", source.uri);
+                let message =
+                    format!("{} holds no model; the layout is <model>/<number>/model.onnx", source.uri);
                 Some(Failure::new(Reason::NoVersions, message))
             }
             listings => listings.err(),
@@ -149,7 +153,8 @@ impl Standalone {
     async fn follow_file(self: Arc<Self>, mut file: config::File) {
         loop {
             let entries = file.next_edit(self.poll_interval).await;
-            let kept = |error| Failure::new(Reason::InvalidSpec, format!("{error}; keeping the last good config"));
+            let kept =
+                |error| Failure::new(Reason::InvalidSpec, format!("{error}; keeping the last good config"));
             self.state.lock().set_problem(entries.as_ref().err().map(kept));
             if let Ok(entries) = entries {
                 tracing::info!(models = entries.len(), "the config file changed");
@@ -201,7 +206,12 @@ impl Standalone {
             if !running.contains_key(name) {
                 let (model, stop) = (Model::new(name), tokio_util::sync::CancellationToken::new());
                 let orders = wanted.orders.subscribe();
-                self.shared.runtime.spawn(controller::run(self.shared.clone(), model.clone(), orders, stop.clone()));
+                self.shared.runtime.spawn(controller::run(
+                    self.shared.clone(),
+                    model.clone(),
+                    orders,
+                    stop.clone(),
+                ));
                 running.insert(name.clone(), Running { model, _stop: stop.drop_guard() });
                 changed = true;
             }
@@ -234,7 +244,8 @@ impl Standalone {
 
     pub fn listings(&self) -> Value {
         let state = self.state.lock();
-        let listing = |(name, wanted): (&String, &Wanted)| (name.clone(), json!(wanted.orders.borrow().listing));
+        let listing =
+            |(name, wanted): (&String, &Wanted)| (name.clone(), json!(wanted.orders.borrow().listing));
         Value::Object(state.wanted.iter().map(listing).collect())
     }
 
@@ -258,7 +269,11 @@ impl State {
 
 impl Wanted {
     fn new(source: &Source, store: Result<Store, Failure>) -> Self {
-        Self { orders: watch::Sender::new(Orders::new(source.clone(), store)), poller: None, missing_since: None }
+        Self {
+            orders: watch::Sender::new(Orders::new(source.clone(), store)),
+            poller: None,
+            missing_since: None,
+        }
     }
 
     /// A URI comes with no place to name a version, so nothing could open its signature gate.

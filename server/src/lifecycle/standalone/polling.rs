@@ -22,7 +22,8 @@ pub(super) struct Scan {
 impl Scan {
     pub async fn take(store: &Store, is_first: bool) -> Self {
         let listings = store.scan().await;
-        let remembered = if is_first && listings.is_err() { store.remembered().await } else { Listings::new() };
+        let remembered =
+            if is_first && listings.is_err() { store.remembered().await } else { Listings::new() };
         Self { listings, remembered }
     }
 

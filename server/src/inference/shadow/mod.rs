@@ -1,0 +1,158 @@
+//! Gathers the evidence for shadows and canaries. Nothing here can change or fail an answer, and nothing of
+//! a request is kept or logged.
+
+mod compare;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::time::Duration;
+
+use baton_rollout::{Step, Tally};
+
+use self::compare::all_finite;
+pub use self::compare::{Named, Verdict, compare};
+use super::bind::{self, Selection};
+use super::{Error, ErrorKind, Request};
+use crate::engine::Outputs;
+use crate::lifecycle::{Comparison, Role, Servable, Trial};
+use crate::scheduler::{Done, Scheduler};
+
+/// One request that counts towards a comparison.
+pub(super) struct Witness {
+    trial: Trial,
+    /// Kept where the other version may have to run it.
+    request: Option<Request>,
+    run: Option<Run>,
+    finished: bool,
+}
+
+/// What one version's engine made of a request.
+struct Run {
+    selections: Vec<Selection>,
+    outputs: Outputs,
+    computed: Duration,
+}
+
+impl Witness {
+    pub fn new(trial: Trial, request: &Request) -> Box<Self> {
+        let request = (trial.role != Role::Baseline).then(|| request.clone());
+        Box::new(Self { trial, request, run: None, finished: false })
+    }
+
+    /// Notes the engine's outputs, before classification changes their form.
+    pub fn ran(&mut self, selections: &[Selection], done: &Done) {
+        self.run = Some(Run {
+            selections: selections.to_vec(),
+            outputs: done.outputs.clone(),
+            computed: done.computed,
+        });
+    }
+
+    /// Counts the request, given how it ended.
+    pub fn finish(&mut self, error: Option<&Error>, scheduler: &Arc<Scheduler>) {
+        self.finished = true;
+        let comparison = &self.trial.comparison;
+        match (self.trial.role, error.map(|error| error.kind), self.run.take(), self.request.take()) {
+            (Role::Shadowed, None, Some(run), Some(request)) => {
+                later(scheduler, comparison, move |comparison| shadow(comparison, request, &run));
+            }
+            (_, None, Some(run), _) => {
+                let finite = run.outputs.iter().all(all_finite);
+                self.count(|tally| tally.record_answer(run.computed, finite));
+            }
+            (_, Some(ErrorKind::Internal | ErrorKind::DeadlineExceeded), ..) => {
+                self.count(Tally::record_error)
+            }
+            // The mistake is the caller's only if the stable version refuses the request too.
+            (Role::Canary, Some(ErrorKind::Invalid), None, Some(request)) => {
+                later(scheduler, comparison, |comparison| {
+                    if attempt(&comparison.stable, request).is_some() {
+                        comparison.evidence.lock().candidate.record_error();
+                    }
+                })
+            }
+            _ => {}
+        }
+    }
+
+    /// A shadowed request is counted only together with its copy.
+    fn count(&self, record: impl FnOnce(&mut Tally)) {
+        let evidence = &self.trial.comparison.evidence;
+        match self.trial.role {
+            Role::Canary => record(&mut evidence.lock().candidate),
+            Role::Baseline => record(&mut evidence.lock().stable),
+            Role::Shadowed => {}
+        }
+    }
+}
+
+/// A caller that gave up counts as an error, on either side. A canary that hangs would leave no trace otherwise.
+impl Drop for Witness {
+    fn drop(&mut self) {
+        if !self.finished {
+            self.count(Tally::record_error);
+        }
+    }
+}
+
+/// Runs `work` after this thread has sent the caller's answer, if a core is free then.
+fn later(
+    scheduler: &Arc<Scheduler>,
+    comparison: &Arc<Comparison>,
+    work: impl FnOnce(&Comparison) + Send + 'static,
+) {
+    struct Turn(Arc<Comparison>);
+    impl Drop for Turn {
+        fn drop(&mut self) {
+            self.0.copying.store(false, Release);
+        }
+    }
+
+    if comparison.copying.swap(true, Acquire) {
+        comparison.evidence.lock().dropped += 1;
+        return;
+    }
+    let (scheduler, evidence, turn) =
+        (scheduler.clone(), comparison.evidence.clone(), Turn(comparison.clone()));
+    tokio::spawn(async move {
+        tokio::task::yield_now().await;
+        let started = scheduler.spawn_if_idle(move || {
+            let turn = turn;
+            work(&turn.0);
+        });
+        evidence.lock().dropped += u64::from(!started);
+    });
+}
+
+fn attempt(servable: &Servable, request: Request) -> Option<Run> {
+    let bound = bind::bind(servable, request).ok()?;
+    let Done { outputs, computed, .. } = servable.runner.run_blocking(&bound.work).ok()?;
+    Some(Run { selections: bound.selections.into_vec(), outputs, computed })
+}
+
+fn shadow(comparison: &Comparison, request: Request, stable: &Run) {
+    let Step::Shadow { outputs: rules, .. } = &comparison.step else { return };
+    let expected = stable.named(&comparison.stable);
+    let candidate = attempt(&comparison.candidate, request);
+    let found = candidate.as_ref().map(|run| run.named(&comparison.candidate));
+    let verdict = compare(&expected, found.as_deref().unwrap_or_default(), rules);
+
+    let evidence = &mut *comparison.evidence.lock();
+    evidence.stable.record_answer(stable.computed, verdict.stable_finite);
+    evidence.by_top_class |= verdict.by_top_class;
+    let Some(candidate) = candidate else { return evidence.candidate.record_error() };
+    evidence.candidate.record_answer(candidate.computed, verdict.candidate_finite);
+    evidence.agreed += u64::from(verdict.agreed);
+    evidence.largest_difference = evidence.largest_difference.max(verdict.largest_difference);
+}
+
+impl Run {
+    fn named<'a>(&'a self, servable: &'a Servable) -> Vec<Named<'a>> {
+        let name = |(selection, tensor): (&Selection, &'a _)| {
+            let field = &servable.interface.outputs[selection.field];
+            let labels = field.labels.as_ref().map(|labels| labels.len());
+            Named { name: &field.name, tensor, labels, classified: selection.classes.is_some() }
+        };
+        self.selections.iter().zip(&self.outputs).map(name).collect()
+    }
+}
