@@ -1,9 +1,14 @@
 //! What can be typed at the command line?
 
+mod error;
+pub mod output;
+pub mod workbench;
+
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+pub use self::error::Error;
 use crate::app::{self, ServeOptions};
 use crate::telemetry::logs::{self, LogFormat};
 
