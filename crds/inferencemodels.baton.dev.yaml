@@ -1361,10 +1361,10 @@ spec:
                     default: Auto
                     description: >-
                       Auto (the default) merges waiting requests when the model's rows do not affect
-                      each other. Off never merges.
+                      each other. With Never, each request runs alone.
                     enum:
                     - Auto
-                    - "Off"
+                    - Never
                     type: string
                   device:
                     default: CPU
