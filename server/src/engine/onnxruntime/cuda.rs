@@ -6,6 +6,7 @@ use std::path::Path;
 use std::{ptr, slice};
 
 use baton_rollout::{Failure, Reason};
+use ort::environment::Environment;
 use ort::ep::cuda::ConvAlgorithmSearch;
 use ort::ep::{ArenaExtendStrategy, CUDA, ExecutionProvider};
 use ort::session::builder::SessionBuilder;
@@ -27,7 +28,7 @@ pub fn open(path: &Path, graph: &mut Graph, threads: usize, count: usize) -> Res
         ));
     }
     let open_one = |_| {
-        let builder = super::builder(environment).and_then(on_gpu).map_err(unusable)?;
+        let builder = builder(environment).map_err(unusable)?;
         let session = super::commit(builder, path, graph)?;
         if !providers(&session).map_err(unusable)?.iter().any(|provider| provider == CUDA::NAME) {
             let message = "none of the model's operators can run on the GPU; use device: CPU";
@@ -38,7 +39,7 @@ pub fn open(path: &Path, graph: &mut Graph, threads: usize, count: usize) -> Res
     Ok(Box::new(Exclusive::new((0..count).map(open_one).collect::<Result<_, _>>()?)))
 }
 
-fn on_gpu(builder: SessionBuilder) -> ort::Result<SessionBuilder> {
+fn builder(environment: &Environment) -> ort::Result<SessionBuilder> {
     let provider = CUDA::default()
         // It would otherwise round FP32 products to ten bits.
         .with_tf32(false)
@@ -46,9 +47,8 @@ fn on_gpu(builder: SessionBuilder) -> ort::Result<SessionBuilder> {
         .with_conv_algorithm_search(ConvAlgorithmSearch::Heuristic)
         // Two versions share the GPU during a swap.
         .with_arena_extend_strategy(ArenaExtendStrategy::SameAsRequested);
-    Ok(builder
-        .with_config_entry("session.record_ep_graph_assignment_info", "1")?
-        .with_execution_providers([provider.build().error_on_failure()])?)
+    let builder = super::builder(environment, Some(provider.build().error_on_failure()))?;
+    Ok(builder.with_config_entry("session.record_ep_graph_assignment_info", "1")?)
 }
 
 fn unusable(cause: impl std::fmt::Display) -> Failure {

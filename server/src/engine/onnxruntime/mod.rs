@@ -9,6 +9,7 @@ use std::sync::{Arc, OnceLock};
 
 use baton_rollout::{Failure, Reason};
 use ort::environment::{Environment, GlobalThreadPoolOptions};
+use ort::ep::ExecutionProviderDispatch;
 use ort::logging::LogLevel;
 use ort::session::builder::SessionBuilder;
 
@@ -52,15 +53,17 @@ fn start(threads: usize) -> Result<Environment, Failure> {
 
 /// Opens one session on the CPU, for all threads.
 pub fn open(path: &Path, graph: &mut Graph, threads: usize) -> Result<Box<dyn Session>, Failure> {
-    let builder = builder(environment(threads)?).map_err(|error| load_failure(&error, path))?;
+    let builder = builder(environment(threads)?, None).map_err(|error| load_failure(&error, path))?;
     let session = commit(builder, path, graph)?;
     Ok(Box::new(run::SharedSession::new(session, graph)?))
 }
 
-fn builder(environment: &Environment) -> ort::Result<SessionBuilder> {
+/// The CPU gets the operators that `accelerator` does not take.
+fn builder(environment: &Environment, accelerator: Option<ExecutionProviderDispatch>) -> ort::Result<SessionBuilder> {
+    let cpu = ort::ep::CPU::default().with_arena_allocator(false).build();
     Ok(ort::session::Session::builder(environment)?
         .with_log_level(LogLevel::Warning)?
-        .with_execution_providers([ort::ep::CPU::default().with_arena_allocator(false).build()])?
+        .with_execution_providers(Vec::from_iter(accelerator.into_iter().chain([cpu])))?
         // Patterns are kept for each distinct shape, without bound.
         .with_memory_pattern(false)?)
 }

@@ -86,7 +86,7 @@ pub fn open(path: &Path, graph: &mut Graph, settings: Settings) -> Result<Box<dy
         return Err(Failure::new(Reason::RuntimeUnavailable, message));
     }
     graph.inputs.retain(|port| !port.optional);
-    let load = || {
+    let mut load = || {
         limits::check_graph(graph)?;
         run::Requests::new(compile(core, path, settings)?, graph)
     };
