@@ -1,4 +1,4 @@
-"""An HTTP proxy on loopback that can answer in the store's place."""
+"""An HTTP proxy that can answer in the store's place."""
 
 import http.client
 import ssl
@@ -17,6 +17,7 @@ class Request:
     path: str
     headers: Message
     body: bytes
+    peer: str
 
     @property
     def is_listing(self) -> bool:
@@ -37,7 +38,9 @@ Rule = Callable[[Request], Reply | None]
 class Proxy:
     """Forwards to `upstream` with the Host header intact, so that signatures stay valid."""
 
-    def __init__(self, upstream: str, tls: ssl.SSLContext | None = None) -> None:
+    def __init__(
+        self, upstream: str, tls: ssl.SSLContext | None = None, host: str = "127.0.0.1"
+    ) -> None:
         self.rule: Rule = lambda _: None
         self.requests: list[Request] = []
         self._upstream = upstream
@@ -50,7 +53,9 @@ class Proxy:
 
             def answer(self) -> None:
                 body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-                reply = proxy._reply(Request(self.command, self.path, self.headers, body))
+                reply = proxy._reply(
+                    Request(self.command, self.path, self.headers, body, self.client_address[0])
+                )
                 self.send_response_only(reply.status)
                 headers = {"content-length": str(len(reply.body))} | reply.headers
                 for name, value in headers.items():
@@ -65,10 +70,10 @@ class Proxy:
                 with suppress(OSError):
                     super().handle()
 
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self._server = ThreadingHTTPServer((host, 0), Handler)
         if tls:
             self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
-        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_port}"
+        self.url = f"{'https' if tls else 'http'}://{host}:{self._server.server_port}"
 
     def __enter__(self) -> Self:
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
