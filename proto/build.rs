@@ -20,6 +20,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         // The server frames inference calls itself, so it implements only the other methods.
         .generate_default_stubs(true)
         .bytes(".")
+        .btree_map(".tensorflow")
         .compile_fds(descriptors)?;
     Ok(())
 }

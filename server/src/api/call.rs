@@ -9,6 +9,7 @@ use prometheus_client::metrics::family::Family;
 
 use super::Api;
 use crate::inference::{Error, Request, Response, Target};
+use crate::lifecycle::Resolved;
 use crate::scheduler::Charge;
 use crate::telemetry::metrics;
 use crate::telemetry::traces::Span;
@@ -32,7 +33,7 @@ pub struct Call {
     /// The memory that the call holds, counted against the process's budget.
     pub charge: Charge,
     pub deadline: Option<Instant>,
-    /// Whether the call got as far as [`Call::infer`], which counts its own outcome.
+    /// Whether the call got as far as [`Call::submit`], which counts its own outcome.
     pub submitted: bool,
     routing_key: Option<Vec<u8>>,
     span: Option<Span>,
@@ -51,12 +52,31 @@ impl Call {
     }
 
     pub async fn infer(&mut self, target: Target<'_>, mut request: Request) -> Result<Response, Error> {
+        // The request may have to wait for a swap, and holds its memory meanwhile.
+        self.admit(&mut request)?;
+        let routing_key = request.routing_key.as_deref().or(self.routing_key.as_deref());
+        let resolved = self.api.inference.resolve(target, routing_key, request.deadline).await?;
+        self.submitted = true;
+        self.api.inference.submit(resolved, request, self.span.as_mut()).await
+    }
+
+    /// The first half of [`Call::infer`], for a protocol that needs the version to read its request.
+    pub async fn resolve(&self, target: Target<'_>) -> Result<Resolved, Error> {
+        self.api.inference.resolve(target, self.routing_key.as_deref(), self.deadline).await
+    }
+
+    /// The second half of [`Call::infer`].
+    pub async fn submit(&mut self, resolved: Resolved, mut request: Request) -> Result<Response, Error> {
+        self.admit(&mut request)?;
+        self.submitted = true;
+        self.api.inference.submit(resolved, request, self.span.as_mut()).await
+    }
+
+    fn admit(&mut self, request: &mut Request) -> Result<(), Error> {
         // Text can be several times smaller than the tensors that it spells.
         self.charge.grow_to(request.bytes().min(self.api.scheduler().budget().largest_charge()))?;
         request.deadline = request.deadline.into_iter().chain(self.deadline).min();
-        request.routing_key = request.routing_key.or_else(|| self.routing_key.clone());
-        self.submitted = true;
-        self.api.inference.infer(target, request, self.span.as_mut()).await
+        Ok(())
     }
 
     /// Marks the call's trace as failed, and counts the failure against `target` if nothing has yet.

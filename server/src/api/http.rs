@@ -18,7 +18,7 @@ use super::body::BodyReader;
 use super::call::count_failure;
 use super::compression::Encoding;
 use super::reply::{Chunks, Reply};
-use super::{Api, Call, v2};
+use super::{Api, Call, tensorflow, v2};
 use crate::inference::{Error, ErrorKind, Target};
 
 pub const JSON: HeaderValue = HeaderValue::from_static("application/json");
@@ -37,6 +37,7 @@ impl HttpRoutes {
         Self {
             api,
             control: v2::rest::routes()
+                .merge(tensorflow::rest::routes())
                 .fallback(unknown)
                 .with_state(api),
         }
@@ -57,7 +58,12 @@ impl HttpRoutes {
         if !matches!(path, "/v2/health/live" | "/v2/health/ready") {
             self.api.authenticate(&head.headers)?;
         }
-        let Some((model, version)) = v2::rest::inference_target(path) else {
+        let v2 = v2::rest::inference_target(path).map(|(model, version)| (model, version, None));
+        let v1 = || {
+            tensorflow::rest::inference_target(path)
+                .map(|(model, version, verb)| (model, version, Some(verb)))
+        };
+        let Some((model, version, v1_verb)) = v2.or_else(v1) else {
             return Box::pin(self.control(head, body)).await;
         };
         if head.method != Method::POST {
@@ -67,7 +73,10 @@ impl HttpRoutes {
         let mut call = Call::new(self.api, &head.headers);
         let answer = async {
             let body = read_body(&mut call, &head.headers, body).await?;
-            let response = v2::rest::infer(&mut call, target, &head.headers, body).await?;
+            let response = match v1_verb {
+                None => v2::rest::infer(&mut call, target, &head.headers, body).await?,
+                Some(verb) => Box::pin(tensorflow::rest::infer(&mut call, target, verb, body)).await?,
+            };
             encode_response(self.api, &head.headers, response).await
         };
         answer.await.inspect_err(|error| call.fail(Some(target), error))

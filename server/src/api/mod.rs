@@ -8,6 +8,7 @@ mod grpc;
 mod http;
 pub mod net;
 mod reply;
+mod tensorflow;
 mod tokens;
 pub mod v2;
 

@@ -19,7 +19,7 @@ pub use request::{Classes, Input, MAX_TENSORS, Output, Request, RequestedOutput,
 use self::bind::Selection;
 use self::shadow::Witness;
 use crate::engine::Outputs;
-use crate::lifecycle::{Catalog, Servable};
+use crate::lifecycle::{Catalog, Resolved, Servable};
 use crate::scheduler::{ScheduleError, Scheduler};
 use crate::telemetry::Outcome;
 use crate::telemetry::traces::Span;
@@ -31,20 +31,29 @@ pub struct Inference {
 }
 
 impl Inference {
-    /// Dropping the future withdraws the request, unless it is running already.
-    pub async fn infer(
+    /// Chooses the version that will answer.
+    pub async fn resolve(
         &self,
         target: Target<'_>,
-        request: Request,
-        mut span: Option<&mut Span>,
-    ) -> Result<Response, Error> {
-        let resolving = self.catalog.resolve(target.model, target.selector(), request.routing_key.as_deref());
-        let resolved = match request.deadline {
+        routing_key: Option<&[u8]>,
+        deadline: Option<Instant>,
+    ) -> Result<Resolved, Error> {
+        let resolving = self.catalog.resolve(target.model, target.selector(), routing_key);
+        Ok(match deadline {
             None => resolving.await?,
             Some(deadline) => Box::pin(tokio::time::timeout_at(deadline.into(), resolving))
                 .await
                 .map_err(|_| ScheduleError::DeadlineExceeded)??,
-        };
+        })
+    }
+
+    /// Dropping the future withdraws the request, unless it is running already.
+    pub async fn submit(
+        &self,
+        resolved: Resolved,
+        request: Request,
+        mut span: Option<&mut Span>,
+    ) -> Result<Response, Error> {
         let servable = resolved.servable;
         if let Some(span) = &mut span {
             span.served_by(&servable.model, servable.version);
@@ -60,7 +69,7 @@ impl Inference {
         Ok(Response { servable, outputs: result? })
     }
 
-    /// Counts a request that failed before [`Inference::infer`] against the version that it was for, if any.
+    /// Counts a request that failed before [`Inference::submit`] against the version that it was for, if any.
     pub fn count_refusal(&self, target: Target<'_>, error: &Error) {
         if let Ok(servable) = self.catalog.peek(target.model, target.selector()) {
             let now = Instant::now();

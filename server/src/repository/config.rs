@@ -12,6 +12,9 @@ use super::{text, text_format};
 pub const FILE: &str = "config.pbtxt";
 pub const MAX_BYTES: u64 = 1 << 20;
 
+/// The one entry of `parameters` that Baton reads: the name that TensorFlow's clients give the signature.
+pub const SIGNATURE_PARAMETER: &str = "TF_SIGNATURE_DEF";
+
 pub fn parse(bytes: &[u8]) -> Result<ModelConfig, Failure> {
     let text = text::decode(bytes).map_err(invalid)?;
     text_format::parse("inference.ModelConfig", &text).map_err(invalid)
@@ -94,7 +97,7 @@ pub fn ignored(config: &ModelConfig) -> Vec<&'static str> {
     let mut queues = batching.priority_queue_policy.values().chain(&batching.default_queue_policy);
     set([
         ("optimization", config.optimization.is_some()),
-        ("parameters", !config.parameters.is_empty()),
+        ("parameters", config.parameters.keys().any(|key| key != SIGNATURE_PARAMETER)),
         ("runtime", !config.runtime.is_empty()),
         ("response_cache", config.response_cache.is_some()),
         ("cc_model_filenames", !config.cc_model_filenames.is_empty()),

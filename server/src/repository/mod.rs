@@ -32,6 +32,7 @@ use baton_rollout::{Failure, Source};
 use self::backend::Backends;
 pub use self::bundle::{Bundle, Files, Sample};
 use self::cache::Cache;
+pub use self::config::SIGNATURE_PARAMETER;
 pub use self::labels::Labels;
 pub use self::layout::Scope;
 pub use self::options::{RepositoryOptions, StorageOptions};

@@ -45,6 +45,11 @@ impl MessageWriter {
         self.0.append(data);
     }
 
+    pub fn text_field(&mut self, number: u32, text: &str) {
+        self.open_field(number, text.len());
+        self.0.buffer.extend_from_slice(text.as_bytes());
+    }
+
     /// The size of a field that holds `length` bytes.
     pub fn field_length(number: u32, length: usize) -> usize {
         prost::encoding::key_len(number) + prost::length_delimiter_len(length) + length
@@ -57,11 +62,12 @@ impl MessageWriter {
 
 /// Decodes a request and passes it to `convert`, on a worker if that is long work.
 ///
-/// Field `raw_field` holds bytes, which are not copied. Other fields grow when decoded, and are limited first.
+/// The field numbers in `raw_field` lead to bytes, which are not copied. Other fields grow when decoded, and are
+/// limited first.
 pub async fn decode<M: Message + Default, T: Send + 'static>(
     call: &mut Call,
     message: Bytes,
-    raw_field: Option<u32>,
+    raw_field: &[u32],
     convert: impl FnOnce(M) -> T + Send + 'static,
 ) -> Result<T, Error> {
     /// The most that one byte decodes to is 16; the budget allows for 8 already.
@@ -78,13 +84,21 @@ pub async fn decode<M: Message + Default, T: Send + 'static>(
     call.api.scheduler().compute(structured, step).await?.map_err(malformed)
 }
 
-fn structured_bytes(mut message: &[u8], raw_field: Option<u32>) -> Result<usize, Error> {
+fn structured_bytes(mut message: &[u8], raw_field: &[u32]) -> Result<usize, Error> {
     let (mut fields, mut structured) = (0, 0);
     while message.has_remaining() {
-        let before = message.len();
+        let before = message;
         let (number, kind) = decode_key(&mut message).map_err(malformed)?;
+        let mut value = message;
         skip_field(kind, number, &mut message, DecodeContext::default()).map_err(malformed)?;
-        structured += if Some(number) == raw_field { 0 } else { before - message.len() };
+        structured += match raw_field {
+            [raw] if *raw == number => 0,
+            [outer, inner @ ..] if *outer == number && kind == WireType::LengthDelimited => {
+                let length = prost::decode_length_delimiter(&mut value).map_err(malformed)?;
+                structured_bytes(&value[..length], inner)?
+            }
+            _ => before.len() - message.len(),
+        };
         fields += 1;
         if fields > 4 * MAX_TENSORS {
             return Err(Error::invalid(format!(

@@ -20,7 +20,7 @@ pub use messages::{MessageWriter, decode};
 use super::body::BodyReader;
 use super::call::count_failure;
 use super::reply::{Part, Reply};
-use super::{Api, v2};
+use super::{Api, tensorflow, v2};
 use crate::inference::{Error, ErrorKind};
 
 const GRPC: HeaderValue = HeaderValue::from_static("application/grpc");
@@ -56,7 +56,12 @@ impl GrpcRoutes {
             v2::rpc::INFER => Exchange::new(self.api, request)?.unary(v2::rpc::infer).await,
             v2::rpc::STREAM_INFER => Ok(Exchange::new(self.api, request)?.stream(v2::rpc::infer_in_stream)),
             _ if path.contains("SharedMemory") => Err(v2::shared_memory_refusal()),
-            _ => Box::pin(self.control(request)).await,
+            _ => match tensorflow::rpc::handler(path) {
+                Some(handler) => {
+                    Box::pin(tensorflow::rpc::answer(Exchange::new(self.api, request)?, handler)).await
+                }
+                None => Box::pin(self.control(request)).await,
+            },
         }
     }
 

@@ -10,6 +10,7 @@ pub(super) mod rest;
 pub(super) mod rpc;
 
 pub(super) use control::shared_memory_refusal;
+pub(super) use protobuf::integers;
 
 use crate::inference::{Error, MAX_TENSORS, SampleFormat};
 use crate::tensor::DataType;
@@ -29,7 +30,7 @@ fn parse_datatype(name: &str) -> Result<DataType, Error> {
     })
 }
 
-fn check_count(count: usize, list: &str) -> Result<(), Error> {
+pub(super) fn check_count(count: usize, list: &str) -> Result<(), Error> {
     if count > MAX_TENSORS {
         return Err(Error::invalid(format!("too many tensors in '{list}'; the limit is {MAX_TENSORS}")));
     }

@@ -109,7 +109,8 @@ fn read_typed(datatype: DataType, contents: InferTensorContents, field: &str) ->
     }
 }
 
-fn integers<S: Number + Into<i128>>(
+/// `values`, from the list named `field`, as a flat tensor of any integer type that they fit.
+pub fn integers<S: Number + Into<i128>>(
     datatype: DataType,
     values: Vec<S>,
     field: &str,
@@ -117,8 +118,7 @@ fn integers<S: Number + Into<i128>>(
     fn narrow<T: Number + TryFrom<i128>>(
         values: &[impl Into<i128> + Copy + Display],
     ) -> Result<Tensor, Error> {
-        let misfit =
-            |value| Error::invalid(format!("the value {value} in its contents does not fit {}", T::DATATYPE));
+        let misfit = |value| Error::invalid(format!("the value {value} does not fit {}", T::DATATYPE));
         let mut narrowed = Vec::with_capacity(values.len());
         for value in values {
             narrowed.push(T::try_from((*value).into()).map_err(|_| misfit(value))?);

@@ -1,7 +1,7 @@
 //! The protocol's HTTP routes.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
 
 use axum::Router;
 use axum::extract::{Path, State};
@@ -11,7 +11,7 @@ use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue, Response};
 use prost::Message;
-use prost_reflect::{DescriptorPool, DynamicMessage, SerializeOptions};
+use prost_reflect::SerializeOptions;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -49,7 +49,7 @@ pub async fn infer(
         Some(0) => Box::pin(raw_request(call.api, target, body)).await?,
         length => {
             let binary = length.map_or_else(Bytes::new, |length| body.split_off(length));
-            scheduler.compute(body.len(), move || read_json(&body, binary)).await??
+            scheduler.compute(body.len(), move || json_request::read(&json_text(&body)?, binary)).await??
         }
     };
     let answer = call.infer(target, request).await?;
@@ -68,14 +68,15 @@ pub async fn infer(
     Ok(response)
 }
 
-fn read_json(json: &[u8], binary: Bytes) -> Result<JsonRequest, Error> {
+/// A body of JSON as UTF-8, however it was saved.
+pub fn json_text(json: &[u8]) -> Result<Cow<'_, [u8]>, Error> {
     // JSON starts with an ASCII character, so anything else is a byte-order mark or a mistake.
     if json.first().is_none_or(u8::is_ascii) {
-        return json_request::read(json, binary);
+        return Ok(json.into());
     }
     let text =
         text::decode(json).map_err(|error| Error::invalid(format!("the request is not JSON: {error}")))?;
-    json_request::read(text.as_bytes(), binary)
+    Ok(text.into_owned().into_bytes().into())
 }
 
 fn json_length(headers: &HeaderMap, body: usize) -> Result<Option<usize>, Error> {
@@ -130,14 +131,14 @@ fn raw_input(interface: &Interface, body: Bytes) -> Result<Input, Error> {
 type Shared = State<&'static Api>;
 
 #[derive(Deserialize)]
-struct ModelPath {
+pub struct ModelPath {
     model: String,
     #[serde(default)]
     version: String,
 }
 
 impl ModelPath {
-    fn target(&self) -> Target<'_> {
+    pub fn target(&self) -> Target<'_> {
         Target { model: &self.model, version: &self.version }
     }
 }
@@ -236,12 +237,7 @@ async fn load(State(api): Shared, Path(model): Path<String>, body: Bytes) -> Res
 
 /// Writes the protobuf message of the given type as the HTTP protocol spells it.
 fn json(type_name: &str, message: &impl Message) -> axum::response::Response {
-    static TYPES: LazyLock<DescriptorPool> = LazyLock::new(|| {
-        DescriptorPool::decode(baton_proto::FILE_DESCRIPTOR_SET).expect("the descriptors are valid")
-    });
-    let descriptor = TYPES.get_message_by_name(&format!("inference.{type_name}")).expect("the type exists");
-    let dynamic = DynamicMessage::decode(descriptor, &message.encode_to_vec()[..])
-        .expect("the message is of that type");
+    let dynamic = baton_proto::reflect(&format!("inference.{type_name}"), message);
     let options = SerializeOptions::new()
         .use_proto_field_name(true)
         .skip_default_fields(false)

@@ -73,7 +73,7 @@ async fn answer(
         (protobuf::take_request(&mut message), typed, message.model_name, message.model_version, message.id)
     };
     let (request, typed, model, version);
-    (request, typed, model, version, *id) = decode(call, message, Some(RAW_INPUT_CONTENTS), split).await?;
+    (request, typed, model, version, *id) = decode(call, message, &[RAW_INPUT_CONTENTS], split).await?;
     let target = Target { model: &model, version: &version };
     let response = async { call.infer(target, request?).await }
         .await

@@ -8,6 +8,7 @@ use baton_rollout::{Auth, Intent, Rollout, Runtime, Share, Source, Span, Swap, V
 use serde::Deserialize;
 use serde_saphyr::Spanned;
 
+use super::models_config;
 use crate::repository::text;
 
 const MAX_BYTES: u64 = 16 << 20;
@@ -52,7 +53,9 @@ impl File {
     pub fn entries(&self) -> Result<Vec<ModelEntry>, ConfigError> {
         let folder = self.path.parent().unwrap_or(Path::new(""));
         let parsed = self.last.clone().and_then(|bytes| {
-            parse(&text::decode(&bytes).map_err(|error| error.to_string())?, folder, &self.defaults)
+            let text = text::decode(&bytes).map_err(|error| error.to_string())?;
+            let parse = if models_config::recognises(&text) { models_config::parse } else { parse };
+            parse(&text, folder, &self.defaults)
         });
         parsed.map_err(|problem| ConfigError { path: self.path.clone(), problem })
     }
@@ -131,12 +134,11 @@ fn parse(text: &str, folder: &Path, defaults: &Source) -> Result<Vec<ModelEntry>
 impl Written {
     fn into_entry(self, folder: &Path, defaults: &Source) -> ModelEntry {
         let Self { name, source, versions, swap, traffic, rollout, runtime } = self;
-        let is_path = !source.uri.contains("://") && !source.uri.is_empty();
         ModelEntry {
             name,
             interval: source.interval.map(|interval| interval.0),
             source: Source {
-                uri: if is_path { folder.join(source.uri).to_string_lossy().into() } else { source.uri },
+                uri: resolve_path(source.uri, folder),
                 endpoint: source.endpoint.or_else(|| defaults.endpoint.clone()),
                 region: source.region.or_else(|| defaults.region.clone()),
                 insecure: source.insecure.unwrap_or(defaults.insecure),
@@ -146,6 +148,11 @@ impl Written {
             intent: Intent { versions, swap, traffic, rollout, runtime, allow_breaking_changes: false },
         }
     }
+}
+
+pub(super) fn resolve_path(uri: String, folder: &Path) -> String {
+    let is_path = !uri.contains("://") && !uri.is_empty();
+    if is_path { folder.join(uri).to_string_lossy().into() } else { uri }
 }
 
 /// The index of the first entry that cannot be served, and why.

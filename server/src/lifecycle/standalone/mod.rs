@@ -4,6 +4,7 @@
 mod config;
 mod control;
 mod controller;
+mod models_config;
 mod polling;
 mod saved_plan;
 
