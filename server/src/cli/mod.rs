@@ -2,6 +2,7 @@
 
 mod error;
 pub mod output;
+mod push;
 pub mod workbench;
 
 use std::process::ExitCode;
@@ -34,6 +35,8 @@ struct Cli {
 enum Command {
     /// Serve the models in a folder or a bucket
     Serve(Box<ServeOptions>),
+    /// Check a model, and publish it as the next version
+    Push(push::PushOptions),
 }
 
 pub fn run() -> ExitCode {
@@ -41,6 +44,7 @@ pub fn run() -> ExitCode {
     logs::init(cli.log_format, tracing::Level::INFO);
     let result = match cli.command {
         Command::Serve(options) => app::serve(*options),
+        Command::Push(options) => return options.output.finish(push::run(options)),
     };
     result.map_or_else(
         |error| {

@@ -193,10 +193,10 @@ impl<'a> Named<'a> {
     /// Roughly the memory that converting `tensor` one value at a time takes, if that is needed.
     pub fn work(tensor: &Tensor) -> usize {
         match tensor.datatype() {
- DataType::Fp32 | DataType::Fp64 | DataType::Bool => 0,
- DataType::Bytes => tensor.data().len() + tensor.len() * size_of::<Bytes>(),
- _ => tensor.len() * 2 * size_of::<i64>(),
- }
+            DataType::Fp32 | DataType::Fp64 | DataType::Bool => 0,
+            DataType::Bytes => tensor.data().len() + tensor.len() * size_of::<Bytes>(),
+            _ => tensor.len() * 2 * size_of::<i64>(),
+        }
     }
 
     pub fn length(&self) -> usize {
