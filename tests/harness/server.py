@@ -61,7 +61,7 @@ class Server:
 
     def __enter__(self) -> Self:
         try:
-            addresses = eventually(self._addresses, "the server to listen")
+            addresses = eventually(self._addresses, "the server to listen", timeout=120)
             self.http, self.grpc, self.admin = (addresses[k] for k in ("http", "grpc", "admin"))
             if self._ready:
                 eventually(self.is_ready, "the server to be ready", timeout=120)

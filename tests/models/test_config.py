@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from harness import Refused, models
+from harness import Refused, Repository, eventually, models
 
 ROWS = models.times(2)
 X = {"x": np.ones((2, 4), np.float32)}
@@ -61,6 +61,12 @@ def test_default_model_filename(server, served):
     files = {"chosen.onnx": models.times(5)}
     name = served(ROWS, files=files, config='default_model_filename: "chosen.onnx"')
     assert server.client().infer(name, X)["y"][0, 0] == 5
+
+
+def test_a_default_model_filename_that_is_missing_is_waited_for_aloud(server, repository):
+    repository.publish("waiting", 1, ROWS, config='default_model_filename: "absent.onnx"')
+    eventually(lambda: "absent.onnx" in server.log(), "the log to name the file")
+    assert server.versions("waiting") == []
 
 
 def test_reshape(server, served, wire):
@@ -125,7 +131,6 @@ REFUSED = {
     "pixels": 'input { name: "pixels" data_type: TYPE_FP32 dims: [-1, 4] }',
     "INT32": 'max_batch_size: 2 input { name: "x" data_type: TYPE_INT32 dims: [4] }',
     "5": 'max_batch_size: 2 input { name: "x" data_type: TYPE_FP32 dims: [5] }',
-    "absent.onnx": 'default_model_filename: "absent.onnx"',
 }
 
 
@@ -138,8 +143,8 @@ def test_max_batch_size_needs_a_batch_dimension(refused):
     assert "max_batch_size" in refused(models.identity(shape=[3]), config="max_batch_size: 4")
 
 
-def test_another_backends_folder_does_not_stop_the_rest(serve, tmp_path, repository):
-    mixed = type(repository)(tmp_path / "mixed")
+def test_another_backends_folder_does_not_stop_the_rest(serve, tmp_path):
+    mixed = Repository(tmp_path / "mixed")
     mixed.publish("script", 1, None, config='backend: "python"', files={"model.py": ""})
     mixed.publish("m", 1, ROWS)
     server = serve(mixed)

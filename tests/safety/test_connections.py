@@ -1,15 +1,19 @@
 """Slow and idle connections time out; old ones and a shutdown lose no request."""
 
 import http.client
+import queue
 import select
 import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import numpy as np
 import pytest
+from tritonclient.grpc.service_pb2 import ModelInferRequest
 
 from harness import Load, eventually, models
+from harness.wires import HEADER_LENGTH
 
 X = {"x": np.float32([[1, 2, 3, 4]])}
 HTTP2_PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + b"\0\0\0\4\0\0\0\0\0"
@@ -118,3 +122,25 @@ def test_idle_connections_do_not_hold_up_the_exit(serve, repository):
         server.client(wire).infer("m", X)
     with connect(server.http), connect(server.grpc):
         assert server.stop() == 0
+
+
+def test_a_caller_that_never_reads_its_answer_is_dropped(serve, repository):
+    repository.publish("echo", 1, models.identity(np.uint8))
+    server = serve(repository, read_timeout="2s")
+    caller = http.client.HTTPConnection(server.http)
+    caller.request("POST", "/v2/models/echo/infer", bytes(40 * 2**20), {HEADER_LENGTH: "0"})
+    eventually(lambda: server.metric("baton_requests_total", outcome="ok") == 1, "the answer")
+    eventually(lambda: server.metric("baton_connections") == 0, "the connection to be closed")
+    eventually(lambda: server.metric("baton_in_flight_bytes") == 0, "the bytes to be returned")
+
+
+def test_sigterm_ends_an_open_stream(serve, repository):
+    server = serve(repository, shutdown_timeout="10m")
+    x = {"name": "x", "datatype": "FP32", "shape": [1, 4]}
+    requests = queue.Queue()
+    requests.put(ModelInferRequest(model_name="m", inputs=[x], raw_input_contents=[bytes(16)]))
+    answers = server.client("grpc").stub.ModelStreamInfer(iter(requests.get, None))
+    assert next(answers).infer_response.model_version == "1"
+    assert server.stop() == 0
+    assert answers.code() == grpc.StatusCode.UNAVAILABLE
+    requests.put(None)

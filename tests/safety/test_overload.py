@@ -117,3 +117,10 @@ def test_priority_1_goes_first(serve, repository, occupy, send, pool):
         server.wait_for_queue(2)
     assert urgent.result()["y"] == 1
     earlier.close()
+
+
+def test_a_queue_policy_gives_requests_a_timeout(serve, repository):
+    policy = "dynamic_batching { default_queue_policy { default_timeout_microseconds: 50000 } }"
+    repository.write("slow/config.pbtxt", policy)
+    with pytest.raises(Refused, match="504"):
+        serve(repository).client().infer("slow", work(2**62))

@@ -13,8 +13,8 @@ from contextlib import ExitStack, contextmanager
 
 import aiohttp
 import numpy as np
-import psutil
 import pytest
+from tritonclient.grpc import service_pb2
 
 from harness import Load, eventually, models
 from harness.wires import HEADER_LENGTH
@@ -23,6 +23,7 @@ pytestmark = [pytest.mark.full, pytest.mark.timeout(600)]
 
 MIB = 2**20
 MEMORY_LIMIT = 1024 * MIB
+ZEROS = memoryview(bytes(MIB))
 
 
 @pytest.fixture
@@ -54,8 +55,7 @@ def watched(server):
         finally:
             done.set()
         probing.result()
-    status = psutil.Process(server.process.pid)
-    with open(f"/proc/{status.pid}/status") as lines:
+    with open(f"/proc/{server.process.pid}/status") as lines:
         peak = next(int(line.split()[1]) * 1024 for line in lines if line.startswith("VmHWM"))
     print(f"slowest of {len(times)} probes: {max(times) * 1000:.0f} ms; peak {peak / MIB:.0f} MiB")
     assert max(times) < 0.1
@@ -127,9 +127,6 @@ def send_body(server, size):
         return status
 
 
-ZEROS = memoryview(bytes(MIB))
-
-
 @pytest.mark.parametrize("size", [100 * MIB, 256 * MIB], ids=["largest-that-fits", "body-limit"])
 def test_200_clients_with_the_largest_bodies_take_nothing_down(server, size):
     with watched(server), Load(server, "m"), ThreadPoolExecutor(200) as pool:
@@ -137,6 +134,23 @@ def test_200_clients_with_the_largest_bodies_take_nothing_down(server, size):
     print(statuses)
     assert statuses.keys() <= {200, 413, 429}
     assert send_body(server, 100 * MIB) == 200
+
+
+def test_200_grpc_clients_with_large_messages_take_nothing_down(server):
+    """The messages are smaller here only because each client holds a copy."""
+    message = service_pb2.ModelInferRequest(
+        model_name="echo",
+        inputs=[{"name": "x", "datatype": "UINT8", "shape": [16 * MIB]}],
+        raw_input_contents=[bytes(16 * MIB)],
+    )
+    stubs = [server.client("grpc").stub for _ in range(200)]
+    for stub in stubs:
+        stub.ServerLive(service_pb2.ServerLiveRequest())
+    with watched(server):
+        calls = [stub.ModelInfer.future(message) for stub in stubs]
+        codes = Counter(call.code().name for call in calls)
+    print(codes)
+    assert codes.keys() == {"OK", "RESOURCE_EXHAUSTED"}
 
 
 def test_5000_stalled_connections_take_nothing_down(server):

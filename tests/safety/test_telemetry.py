@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from harness import WIRES, Refused, eventually, models
+from harness import WIRES, Refused, Repository, eventually, models
 
 X = {"x": np.ones((3, 4), np.float32)}
 ODD_NAMES = ['quo"te\\', "new\nline", "\x1b[31mred", "{a=1} $(b) %s", "<b>é 日本"]
@@ -104,7 +104,7 @@ def test_odd_names_stay_text_in_logs_and_metrics(serve, repository, log_format):
 
 
 def test_model_control_takes_names_not_paths(serve, repository, tmp_path):
-    type(repository)(tmp_path / "private").publish("hidden", 1, models.times(1))
+    Repository(tmp_path / "private").publish("hidden", 1, models.times(1))
     server = serve(repository, allow_model_control=True)
     for name in ("../private/hidden", str(tmp_path / "private/hidden")):
         response = server.post(f"/v2/repository/models/{name.replace('/', '%2F')}/load")

@@ -74,7 +74,7 @@ impl Call {
 
     fn admit(&mut self, request: &mut Request) -> Result<(), Error> {
         // Text can be several times smaller than the tensors that it spells.
-        self.charge.grow_to(request.bytes().min(self.api.scheduler().budget().largest_charge()))?;
+        self.charge.grow_to(request.bytes())?;
         request.deadline = request.deadline.into_iter().chain(self.deadline).min();
         Ok(())
     }

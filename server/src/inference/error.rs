@@ -86,6 +86,7 @@ impl From<ScheduleError> for Error {
     fn from(error: ScheduleError) -> Self {
         let kind = match error {
             ScheduleError::QueueFull | ScheduleError::OutOfBudget => ErrorKind::Overloaded,
+            ScheduleError::PastBudget => ErrorKind::TooLarge,
             ScheduleError::DeadlineExceeded => ErrorKind::DeadlineExceeded,
             ScheduleError::Run(RunError::Rejected(_)) => ErrorKind::Invalid,
             ScheduleError::Run(RunError::Failed(_)) | ScheduleError::Panicked => ErrorKind::Internal,

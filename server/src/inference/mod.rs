@@ -109,6 +109,9 @@ impl Inference {
         match weight.sum() {
             0 => present(servable, &selections, done.outputs),
             weight => {
+                // Classes can be many times larger than their scores: about a quarter of the weight.
+                let mut charge = self.scheduler.budget().charge();
+                charge.grow_to(weight / 4)?;
                 let servable = servable.clone();
                 self.scheduler.compute(weight, move || present(&servable, &selections, done.outputs)).await?
             }

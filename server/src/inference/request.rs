@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use crate::lifecycle::interface::Field;
 use crate::lifecycle::{Selector, Servable};
-use crate::tensor::Tensor;
+use crate::tensor::{DataType, Tensor};
 
 /// The most inputs in a request, and the most requested outputs.
 pub const MAX_TENSORS: usize = 1024;
@@ -46,9 +46,12 @@ impl Request {
         self.deadline = self.deadline.into_iter().chain(Instant::now().checked_add(timeout)).min();
     }
 
-    /// The bytes that the input tensors hold.
+    /// The bytes that the input tensors count as. The engine keeps each string as an object of its own.
     pub fn bytes(&self) -> usize {
-        self.inputs.iter().map(|input| input.tensor.data().len()).sum()
+        const STRING_OVERHEAD: usize = 16;
+        let strings = |tensor: &Tensor| if tensor.datatype() == DataType::Bytes { tensor.len() } else { 0 };
+        let size = |tensor: &Tensor| tensor.data().len() + STRING_OVERHEAD * strings(tensor);
+        self.inputs.iter().map(|input| size(&input.tensor)).sum()
     }
 }
 

@@ -57,6 +57,9 @@ impl Charge {
         if more == 0 {
             return Ok(());
         }
+        if bytes > self.budget.largest_charge() {
+            return Err(ScheduleError::PastBudget);
+        }
         let fits = |used: usize| self.budget.allows(used + more, bytes).ok().map(|()| used + more);
         self.budget.used.fetch_update(Relaxed, Relaxed, fits).map_err(|_| ScheduleError::OutOfBudget)?;
         self.bytes = bytes;

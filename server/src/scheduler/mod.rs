@@ -66,6 +66,11 @@ pub enum ScheduleError {
     QueueFull,
     #[error("too many request bytes are in flight; retry later")]
     OutOfBudget,
+    #[error(
+        "the request or its answer needs more memory than --max-in-flight-bytes allows, which follows the \
+         memory limit; ask for less at a time, or use binary tensors"
+    )]
+    PastBudget,
     #[error("the request's timeout or deadline expired")]
     DeadlineExceeded,
     #[error(transparent)]

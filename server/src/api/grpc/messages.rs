@@ -5,7 +5,6 @@ use prost::Message;
 use prost::encoding::{DecodeContext, WireType, decode_key, encode_key, encode_varint, skip_field};
 
 use crate::api::Call;
-use crate::api::body::check_size;
 use crate::api::reply::{ChunkWriter, Chunks};
 use crate::inference::{Error, MAX_TENSORS};
 
@@ -70,14 +69,12 @@ pub async fn decode<M: Message + Default, T: Send + 'static>(
     raw_field: &[u32],
     convert: impl FnOnce(M) -> T + Send + 'static,
 ) -> Result<T, Error> {
-    /// The most that one byte decodes to is 16; the budget allows for 8 already.
-    const GROWTH: usize = 2;
+    /// One byte decodes to at most 16, in a vector that takes three times that while it grows. The budget
+    /// allows for 8 already.
+    const GROWTH: usize = 6;
     let mut structured = 0;
     if message.len() > 2 * MAX_TENSORS {
         structured = structured_bytes(&message, raw_field)?;
-        if structured * GROWTH > call.api.scheduler().budget().largest_charge() {
-            check_size(call.api, usize::MAX).map_err(|error| error.within("as typed values"))?;
-        }
         call.charge.grow_to(structured * GROWTH)?;
     }
     let step = move || M::decode(message).map(convert);

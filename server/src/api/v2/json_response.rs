@@ -25,7 +25,7 @@ impl ResponseForm {
             .outputs
             .iter()
             .filter(|output| !self.is_binary(output))
-            .map(|output| 3 * output.tensor.data().len())
+            .map(|output| 2 * output.tensor.data().len() + 6 * output.tensor.len())
             .sum()
     }
 }

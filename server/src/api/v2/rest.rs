@@ -53,8 +53,9 @@ pub async fn infer(
         }
     };
     let answer = call.infer(target, request).await?;
-    let written =
-        scheduler.compute(form.text_size(&answer), move || json_response::write(&answer, &form)).await??;
+    let text_size = form.text_size(&answer);
+    call.charge.grow_to(text_size)?;
+    let written = scheduler.compute(text_size, move || json_response::write(&answer, &form)).await??;
 
     let mut response = Response::new(written.chunks);
     let headers = response.headers_mut();
