@@ -93,6 +93,11 @@ class Server:
     def log(self) -> str:
         return (self.folder / "log").read_text(errors="replace")
 
+    def peak_memory(self) -> int:
+        """The most bytes that the process has had resident."""
+        lines = Path(f"/proc/{self.process.pid}/status").read_text().splitlines()
+        return next(int(line.split()[1]) * 1024 for line in lines if line.startswith("VmHWM"))
+
     def client(self, wire: str = "json") -> Client:
         """A new connection, closed with the server."""
         self._clients.append(Client(self.grpc if wire == "grpc" else self.http, wire))

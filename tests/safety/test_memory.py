@@ -2,9 +2,7 @@
 
 import gzip
 import json
-import re
 from contextlib import suppress
-from pathlib import Path
 
 import grpc
 import numpy as np
@@ -96,11 +94,6 @@ REQUESTS = [
 ]
 
 
-def peak_memory(server):
-    status = Path(f"/proc/{server.process.pid}/status").read_text()
-    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024
-
-
 @pytest.mark.parametrize("send", REQUESTS)
 def test_one_request_takes_less_than_the_memory_limit(serve, repository, send):
     for name, dtype in {"fp16": np.float16, "fp64": np.float64, "bytes": object}.items():
@@ -108,8 +101,8 @@ def test_one_request_takes_less_than_the_memory_limit(serve, repository, send):
     repository.publish("scores", 1, models.identity(np.uint8, ["n", 1000]), labels="label\n" * 1000)
     # Freed memory goes back at once, so that the peak does not depend on the pace of the requests.
     server = serve(repository, memory_limit=LIMIT, env={"MIMALLOC_PURGE_DELAY": "0"})
-    before = peak_memory(server)
+    before = server.peak_memory()
     for size in SIZES:
         send(server, size)
-    assert (peak_memory(server) - before) / MIB < LIMIT / MIB * 0.75
+    assert (server.peak_memory() - before) / MIB < LIMIT / MIB * 0.75
     assert server.client().infer("fp64", {"x": np.float64([1])})["y"] == 1

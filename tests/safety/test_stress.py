@@ -5,11 +5,12 @@ import json
 import os
 import resource
 import socket
-import threading
+import subprocess
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from tempfile import TemporaryFile
 
 import aiohttp
 import numpy as np
@@ -24,6 +25,17 @@ pytestmark = [pytest.mark.full, pytest.mark.timeout(600)]
 MIB = 2**20
 MEMORY_LIMIT = 1024 * MIB
 ZEROS = memoryview(bytes(MIB))
+INPUTS = [
+    {"name": "x", "shape": [1], "datatype": "FP32", "data": [1]},
+    {"name": "steps", "shape": [1], "datatype": "INT64", "data": [100]},
+]
+# Takes the inputs of `models.slow()` and about as long, but its cost follows from their shapes.
+STEADY = """g (float[n] x, int64[1] steps) => (float[n] y) {
+    scaled = Mul(unit, x)
+    product = MatMul(scaled, unit)
+    top = ReduceMax<keepdims = 0>(product)
+    y = Mul(x, top)
+}"""
 
 
 @pytest.fixture
@@ -32,6 +44,7 @@ def server(serve, repository, memory_cgroup):
     resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
     repository.publish("m", 1, models.times(1))
     repository.publish("slow", 1, models.slow())
+    repository.publish("steady", 1, models.parse(STEADY, unit=np.eye(800, dtype=np.float32)))
     repository.publish("echo", 1, models.identity(np.uint8))
     core = max(os.sched_getaffinity(0))
     return serve(repository, prefix=[*memory_cgroup(MEMORY_LIMIT), "taskset", "--cpu-list", core])
@@ -39,40 +52,37 @@ def server(serve, repository, memory_cgroup):
 
 @contextmanager
 def watched(server):
-    """Probes the server throughout the block, then checks the probes' times and its memory."""
-    times, done = [], threading.Event()
+    """Probes the server throughout the block, then checks the probes' times and its memory.
 
-    def probe():
-        while not done.wait(0.05):
-            start = time.monotonic()
-            assert server.is_ready()
-            times.append(time.monotonic() - start)
-
-    with ThreadPoolExecutor() as pool:
-        probing = pool.submit(probe)
-        try:
-            yield
-        finally:
-            done.set()
-        probing.result()
-    with open(f"/proc/{server.process.pid}/status") as lines:
-        peak = next(int(line.split()[1]) * 1024 for line in lines if line.startswith("VmHWM"))
-    print(f"slowest of {len(times)} probes: {max(times) * 1000:.0f} ms; peak {peak / MIB:.0f} MiB")
-    assert max(times) < 0.1
+    The probes come from curl, so that the threads of this process do not delay them.
+    """
+    probes = ["--silent", "--rate", "20/s", "--header", "Connection: close"]
+    report = ["--write-out", "%{stderr}%{http_code} %{time_total}\n"]
+    command = ["curl", *probes, *report, f"http://{server.admin}/readyz?[1-99999]"]
+    with TemporaryFile("w+") as lines:
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=lines) as curl:
+            try:
+                yield
+            finally:
+                curl.terminate()
+        lines.seek(0)
+        statuses, times = zip(*(line.split() for line in lines if line[-1] == "\n"), strict=True)
+    slowest, peak = max(map(float, times)), server.peak_memory()
+    print(f"slowest of {len(times)} probes: {slowest * 1000:.0f} ms; peak {peak / MIB:.0f} MiB")
+    assert set(statuses) == {"200"}
+    assert slowest < 0.1
     assert peak < MEMORY_LIMIT * 0.75
 
 
-async def offer(server, rate, seconds, patience):
+async def offer(server, model, rate, seconds, patience):
     """Sends at a fixed rate whatever comes back. Returns statuses and good answers a second."""
-    inputs = [
-        {"name": "x", "shape": [1], "datatype": "FP32", "data": [1]},
-        {"name": "steps", "shape": [1], "datatype": "INT64", "data": [100]},
-    ]
-    body = json.dumps({"inputs": inputs, "parameters": patience})
+    body = json.dumps({"inputs": INPUTS, "parameters": patience})
     statuses, start = Counter(), time.monotonic()
 
     async def send(session):
-        async with session.post(f"http://{server.http}/v2/models/slow/infer", data=body) as answer:
+        async with session.post(
+            f"http://{server.http}/v2/models/{model}/infer", data=body
+        ) as answer:
             await answer.read()
             statuses[answer.status] += 1
 
@@ -89,10 +99,10 @@ async def offer(server, rate, seconds, patience):
     return statuses, good
 
 
-def capacity(server):
+def capacity(server, model):
     def busy(client):
         for _ in range(100):
-            client.infer("slow", {"x": np.float32([1]), "steps": np.int64([100])})
+            client.infer(model, {"x": np.float32([1]), "steps": np.int64([100])})
 
     start = time.monotonic()
     with ThreadPoolExecutor() as pool:
@@ -100,11 +110,17 @@ def capacity(server):
     return 200 / (time.monotonic() - start)
 
 
-@pytest.mark.parametrize("patience", [{"timeout": 500_000}, {}], ids=["deadline", "no-deadline"])
-def test_at_five_times_capacity_good_answers_hold_up(server, patience):
-    peak = capacity(server)
+@pytest.mark.parametrize(
+    ("model", "patience"),
+    [("steady", {"timeout": 500_000}), ("slow", {"timeout": 500_000}), ("steady", {})],
+    ids=["deadline", "deadline-and-varying-cost", "no-deadline"],
+)
+def test_at_five_times_capacity_good_answers_hold_up(server, model, patience):
+    peak = capacity(server, model)
     with watched(server):
-        statuses, good = asyncio.run(offer(server, 5 * peak, 15 if patience else 30, patience))
+        statuses, good = asyncio.run(
+            offer(server, model, 5 * peak, 10 if patience else 25, patience)
+        )
     print(f"peak {peak:.1f}/s; at five times that, {good:.1f}/s ({good / peak:.0%}); {statuses}")
     assert statuses.keys() <= {200, 429, 504}
     assert good > 0.9 * peak

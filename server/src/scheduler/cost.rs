@@ -39,7 +39,7 @@ impl Cost {
         self.doubt.load(Relaxed) <= DOUBT_LIMIT && self.short_sizes.load().as_ref().is_some_and(within)
     }
 
-    /// The expected time of a run; zero where there is no telling.
+    /// The expected time of a run; zero until one has been measured.
     pub fn estimate(&self, inputs: &[Option<Tensor>]) -> Duration {
         let seconds = f64::from_bits(self.seconds_per_unit.load(Relaxed)) * total(inputs) as f64;
         Duration::from_secs_f64(seconds.min(3600.0))
@@ -47,15 +47,14 @@ impl Cost {
 
     /// Learns from a run on a worker or in warm-up.
     pub fn measured(&self, inputs: &[Option<Tensor>], took: Duration) {
-        if !self.predictable {
-            return;
-        }
         let (old, new) =
             (f64::from_bits(self.seconds_per_unit.load(Relaxed)), took.as_secs_f64() / total(inputs) as f64);
         // Delays only ever add time, so a quicker run is believed at once.
         let average = if old == 0.0 || new < old / 2.0 { new } else { old + (new - old) / 4.0 };
+        // Where values set the cost, one slow run says little about the next.
+        let average = if self.predictable || old == 0.0 { average } else { average.min(2.0 * old) };
         self.seconds_per_unit.store(average.to_bits(), Relaxed);
-        if took <= SHORT {
+        if self.predictable && took <= SHORT {
             self.reassure();
             let known = self.short_sizes.load().as_ref().map_or(0, |known| known.iter().sum());
             if total(inputs) > known {
@@ -115,6 +114,15 @@ mod tests {
         let cost = Cost::new(false);
         cost.measured(&floats(8), Duration::ZERO);
         assert!(!cost.is_short(&floats(8)));
+    }
+
+    #[test]
+    fn a_cost_that_depends_on_values_is_estimated_without_trusting_one_slow_run() {
+        let (cost, second) = (Cost::new(false), Duration::from_secs(1));
+        cost.measured(&floats(8), second);
+        assert_eq!(cost.estimate(&floats(8)), second);
+        cost.measured(&floats(8), 1000 * second);
+        assert_eq!(cost.estimate(&floats(8)), 2 * second);
     }
 
     #[test]

@@ -168,7 +168,12 @@ impl Runner {
         place: Place,
     ) -> Result<Done, ScheduleError> {
         let started = Instant::now();
-        let outputs = self.run_session(&work.inputs, &work.outputs, interrupt)?;
+        let outputs = self.run_session(&work.inputs, &work.outputs, interrupt).inspect_err(|_| {
+            // Under overload every run may be cut short, and the estimate must still grow.
+            if work.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+                self.cost.measured(&work.inputs, started.elapsed());
+            }
+        })?;
         let computed = started.elapsed();
         self.record(&work.inputs, 1, work.rows.unwrap_or(1), computed, place);
         Ok(self.done(outputs, started - arrived, computed))
