@@ -100,7 +100,7 @@ def test_one_request_takes_less_than_the_memory_limit(serve, repository, send):
         repository.publish(name, 1, models.identity(dtype))
     repository.publish("scores", 1, models.identity(np.uint8, ["n", 1000]), labels="label\n" * 1000)
     # Freed memory goes back at once, so that the peak does not depend on the pace of the requests.
-    server = serve(repository, memory_limit=LIMIT, env={"MIMALLOC_PURGE_DELAY": "0"})
+    server = serve(repository, memory_limit=LIMIT, threads=1, env={"MIMALLOC_PURGE_DELAY": "0"})
     before = server.peak_memory()
     for size in SIZES:
         send(server, size)

@@ -48,7 +48,7 @@ impl Request {
 
     /// The bytes that the input tensors count as. The engine keeps each string as an object of its own.
     pub fn bytes(&self) -> usize {
-        const STRING_OVERHEAD: usize = 16;
+        const STRING_OVERHEAD: usize = 32;
         let strings = |tensor: &Tensor| if tensor.datatype() == DataType::Bytes { tensor.len() } else { 0 };
         let size = |tensor: &Tensor| tensor.data().len() + STRING_OVERHEAD * strings(tensor);
         self.inputs.iter().map(|input| size(&input.tensor)).sum()
