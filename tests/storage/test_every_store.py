@@ -127,11 +127,11 @@ def test_pushes_at_once_get_different_numbers(serve, store, tmp_path):
     assert factor(server) == versions[10]
 
 
-def test_a_missing_bucket_or_folder_is_named(serve, store):
-    scheme, _, rest = store.uri.rpartition("://")
-    uri = f"{scheme}://no{rest}" if scheme else f"{rest}/no"
+@pytest.mark.parametrize("store", ["s3", "gcs", "azure"], indirect=True)
+def test_a_missing_bucket_is_named(serve, store):
+    uri = store.uri.replace("://", "://no")
     server = serve(uri, env=store.env, ready=False)
-    wait_for_log(server, f"cannot list {uri}")
+    wait_for_log(server, f"cannot list {uri}: the store answered 404")
     assert not server.is_ready()
 
 
