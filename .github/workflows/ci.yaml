@@ -29,4 +29,6 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: docker build --target server --tag baton . && docker run --rm baton --version
+      - name: The serving image is under 60 MB compressed
+        run: test "$(docker save baton | gzip | wc -c)" -lt 60000000
       - run: docker build --target operator --tag baton-operator . && docker run --rm baton-operator --version
