@@ -1,10 +1,10 @@
 //! What a replica says about one model.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Evidence, Failure, Signature, Timestamp, Version};
+use crate::{Evidence, Failure, Share, Signature, Timestamp, Version};
 
 /// One serving process, as the planner's caller sees it. Leave out replicas that are shutting down.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -31,6 +31,9 @@ pub struct Report {
     /// The plan whose routes it follows. That lags `plan` while a routed version is still loading.
     pub applied: u64,
     pub ready: bool,
+    /// How it splits the default route now, a canary's share included.
+    pub traffic: Vec<Share>,
+    pub labels: BTreeMap<String, Version>,
     pub entries: Vec<EntryReport>,
     pub crashes: Vec<Crash>,
     pub evidence: Option<Evidence>,

@@ -24,6 +24,8 @@ pub(super) struct Slot {
     memory_bytes: Option<u64>,
     /// Whether `failure` came from the load itself, so that fetching again does not clear it.
     load_failed: bool,
+    /// Whether its last load began after the entries that it replaces were unloaded.
+    tried_as_swap: bool,
     crashes_weighed: bool,
     retries: u32,
     pub retry_at: Option<Timestamp>,
@@ -41,6 +43,7 @@ impl Slot {
             signature: None,
             memory_bytes: None,
             load_failed: false,
+            tried_as_swap: false,
             crashes_weighed: false,
             retries: 0,
             retry_at: None,
@@ -120,6 +123,21 @@ impl Slot {
                 Failure::new(Reason::LoadCrashed, "the server died while it was loading this version"),
                 now,
             );
+        }
+    }
+
+    pub fn begin_load(&mut self, entry: &Entry, now: Timestamp) {
+        self.tried_as_swap = matches!(entry.stage, Stage::Swapping(_));
+        self.enter(LoadState::Loading, now);
+    }
+
+    /// A load that failed beside the old version says nothing about one that will replace it.
+    pub fn forgive_for_swap(&mut self, entry: &Entry, now: Timestamp) {
+        let may_pass = self.failure.as_ref().is_some_and(|failure| failure.reason.is_transient());
+        let untried = matches!(entry.stage, Stage::Swapping(_)) && !self.tried_as_swap;
+        if untried && may_pass && self.load_failed && self.state != LoadState::Loading {
+            (self.failure, self.load_failed) = (None, false);
+            self.retry_at = (self.state == LoadState::Failed).then_some(now);
         }
     }
 

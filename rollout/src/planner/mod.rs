@@ -19,7 +19,7 @@ use fleet::Fleet;
 use selection::Selection;
 
 use crate::{
-    Event, EventKind, Failure, Intent, Listing, PLAN_FORMAT, Plan, Replica, Stage, Status, Timestamp, Version,
+    Entry, Event, EventKind, Failure, Intent, Listing, PLAN_FORMAT, Plan, Replica, Stage, Status, Timestamp, Version,
 };
 
 /// Far more passes than any round needs: one entry has five stages to go through.
@@ -93,7 +93,13 @@ struct Round<'a> {
 
 impl Round<'_> {
     fn run(&mut self) {
-        self.plan.swap = self.intent.swap;
+        if std::mem::replace(&mut self.plan.swap, self.intent.swap) != self.intent.swap {
+            // A version that does not fit beside the old one starts over, the other way.
+            let first_load = |entry: &&mut Entry| matches!(entry.stage, Stage::FirstLoad { .. });
+            for entry in self.plan.entries.iter_mut().filter(first_load) {
+                entry.stage = Stage::Queued;
+            }
+        }
         if let Some(listing) = self.listing {
             self.plan.stored_policy = listing.policy.clone();
         }

@@ -240,3 +240,15 @@ fn the_last_ready_pod_stays_ready_and_gets_the_old_version_back_with_the_store_d
     }
     assert_eq!((world.served(), world.loads()), (vec![1], 3));
 }
+
+#[test]
+fn a_version_refused_for_memory_swaps_once_the_policy_is_changed() {
+    for seconds in 3..20 {
+        let mut world = fleet();
+        world.publish(2, Large);
+        world.run(seconds);
+        world.intent.swap = Swap::ResourcePreserving;
+        world.settle();
+        assert_eq!((world.served(), world.problems()), (vec![2], vec![]), "changed after {seconds} s");
+    }
+}

@@ -96,6 +96,7 @@ impl Pod {
                 let bytes = self.disk[&entry.id];
                 self.loads += 1;
                 let outcome = match bytes.kind {
+                    Kind::Large if !self.memory.is_empty() => failed(Reason::InsufficientMemory),
                     Kind::Corrupt => failed(Reason::InvalidModel),
                     Kind::Crashing | Kind::Huge => return self.crash(entry.id, bytes),
                     _ => {

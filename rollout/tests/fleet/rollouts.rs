@@ -102,6 +102,7 @@ fn a_canary_gets_nothing_while_a_ready_pod_lacks_it() {
     world.publish(2, Good);
     world.settle();
     assert_eq!((world.version(1).unwrap().traffic, world.version(2).unwrap().traffic), (90, 10));
+    assert_eq!(world.pods[0].manager.report().traffic, split(&[(1, 90), (2, 10)]));
     world.add_pod();
     world.run_until(|world| world.pods[2].in_service);
     world.fault_rate = 1.0;

@@ -14,6 +14,8 @@ pub enum Kind {
     Crashing,
     /// Loading it gets the process killed for memory.
     Huge,
+    /// It loads only while nothing else is in memory.
+    Large,
     /// Its input has another name.
     Breaking,
     Wrong,

@@ -120,14 +120,10 @@ impl Executor {
     fn begin(&mut self, action: Action) {
         let (shared, model) = (self.shared.clone(), self.model.name.clone());
         match action {
-            Action::Fetch(Entry { id, version, fingerprint, digest, .. }) => {
+            Action::Fetch(entry) => {
                 let store = self.store.clone();
-                self.spawn(id, async move {
-                    let _permit = shared.loading.fetches.acquire().await;
-                    store?
-                        .fetch(&model, version, &fingerprint, digest.as_deref())
-                        .await
-                        .map(Finished::Fetched)
+                self.spawn(entry.id.clone(), async move {
+                    shared.loading.fetch(&store?, &model, &entry).await.map(Finished::Fetched)
                 });
             }
             Action::Load { entry, alone } => {

@@ -8,20 +8,20 @@ use baton_rollout::{Entry, Failure, Reason, Runtime, Version};
 use tokio::sync::Semaphore;
 
 use super::crashes::Crashes;
-use super::memory::Memory;
+use super::memory::{Memory, release_memory};
 use super::{Options, Servable};
-use crate::engine::release_memory;
-use crate::repository::Bundle;
+use crate::repository::{Bundle, Store};
 use crate::telemetry::resources;
 
 const FETCHES_AT_ONCE: usize = 8;
+const SMALL_BUNDLE_BYTES: u64 = 1 << 20;
 
 /// Opens and warms a version of the named model. It blocks, and may panic.
 pub type Loader = Arc<dyn Fn(&str, Version, Bundle, &Runtime) -> Result<Servable, Failure> + Send + Sync>;
 
 pub(super) struct Loading {
     loader: Loader,
-    pub fetches: Semaphore,
+    fetches: Semaphore,
     loads: Semaphore,
     load_concurrency: u32,
     unloads: Semaphore,
@@ -66,15 +66,26 @@ impl Loading {
         self.memory.limit
     }
 
+    pub async fn fetch(&self, store: &Store, model: &str, entry: &Entry) -> Result<Bundle, Failure> {
+        let _permit = self.fetches.acquire().await;
+        let fetched = store.fetch(model, entry.version, &entry.fingerprint, entry.digest.as_deref()).await;
+        // A download's buffers would otherwise stay resident, and be counted against the load.
+        if !fetched.as_ref().is_ok_and(|bundle| bundle.bytes < SMALL_BUNDLE_BYTES) {
+            tokio::task::spawn_blocking(release_memory).await.map_err(super::lost_task)?;
+        }
+        fetched
+    }
+
     pub async fn load(&self, load: Load) -> Result<Loaded, Failure> {
-        let mut permits = if load.alone { self.load_concurrency } else { 1 };
-        // A load that does not fit beside others gets a second look once they have finished.
-        let (_permit, _reservation) = loop {
-            let permit = self.loads.acquire_many(permits).await;
-            match self.memory.reserve(&load) {
-                Ok(reservation) => break (permit, reservation),
-                Err(_) if permits < self.load_concurrency => permits = self.load_concurrency,
-                Err(refusal) => return Err(refusal),
+        let permit = self.loads.acquire_many(if load.alone { self.load_concurrency } else { 1 }).await;
+        let (_permit, _reservation) = match self.memory.reserve(&load) {
+            Ok(reservation) => (permit, reservation),
+            // It gets a second look once other loads have ended and spare memory has been given back.
+            Err(_) => {
+                drop(permit);
+                let permit = self.loads.acquire_many(self.load_concurrency).await;
+                tokio::task::spawn_blocking(release_memory).await.map_err(super::lost_task)?;
+                (permit, self.memory.reserve(&load)?)
             }
         };
         let _marker = self.crashes.mark(&load.model, &load.entry.id, &load.bundle.digest);

@@ -68,6 +68,12 @@ impl Memory {
     }
 }
 
+/// Gives freed memory back to the system, from Rust's allocator and from the engine's. Blocks.
+pub(super) fn release_memory() {
+    mimalloc::collect(true);
+    crate::engine::release_memory();
+}
+
 /// Weights inside the model file are held twice for a moment: as parsed, and as the engine's tensors.
 /// External data is mapped, and copied at most once.
 fn peak_estimate(model_file: u64, all_files: u64) -> u64 {
