@@ -1368,15 +1368,17 @@ spec:
                     type: string
                   device:
                     default: CPU
-                    description: The kind of processor that runs the model.
+                    description: "The kind of processor that runs the model: CPU (the default) or CUDA, which needs OnnxRuntime and gives each pod an NVIDIA GPU. A change replaces the pods."
                     enum:
                     - CPU
+                    - CUDA
                     type: string
                   engine:
                     default: OnnxRuntime
-                    description: The library that runs the model.
+                    description: "The library that runs the model: OnnxRuntime (the default) or OpenVino. A change replaces the pods."
                     enum:
                     - OnnxRuntime
+                    - OpenVino
                     type: string
                   maxBatchDelay:
                     description: >-
@@ -1394,11 +1396,17 @@ spec:
                     type: integer
                   precision:
                     default: FP32
-                    description: The precision of floating-point work.
+                    description: "The precision of floating-point work: FP32 (the default) or BF16, which needs OpenVino and a processor that has it. Inputs and outputs keep their types."
                     enum:
                     - FP32
+                    - BF16
                     type: string
                 type: object
+                x-kubernetes-validations:
+                - message: "BF16 needs engine: OpenVino; set that, or use precision: FP32"
+                  rule: self.precision != 'BF16' || self.engine == 'OpenVino'
+                - message: "CUDA needs engine: OnnxRuntime; set that, or use device: CPU"
+                  rule: self.device != 'CUDA' || self.engine == 'OnnxRuntime'
               service:
                 default:
                   type: ClusterIP

@@ -82,6 +82,16 @@ const RULES: &[(&str, &str, &str)] = &[
         "name each version once",
     ),
     (
+        "spec.runtime",
+        "self.precision != 'BF16' || self.engine == 'OpenVino'",
+        "BF16 needs engine: OpenVino; set that, or use precision: FP32",
+    ),
+    (
+        "spec.runtime",
+        "self.device != 'CUDA' || self.engine == 'OnnxRuntime'",
+        "CUDA needs engine: OnnxRuntime; set that, or use device: CPU",
+    ),
+    (
         "spec.rollout.canary.steps",
         "self.isSorted() && self.all(step, self.exists_one(other, other == step))",
         "list the steps in rising order, such as [10, 50]",

@@ -26,6 +26,12 @@ pub struct Options {
     /// Image of the serving pods of models that pin none.
     #[arg(long, env = "BATON_SERVER_IMAGE")]
     pub server_image: String,
+    /// The same for models with engine: OpenVino [default: the server image, then -openvino]
+    #[arg(long, env = "BATON_OPENVINO_IMAGE")]
+    pub openvino_image: Option<String>,
+    /// The same for models with device: CUDA [default: the server image, then -cuda]
+    #[arg(long, env = "BATON_CUDA_IMAGE")]
+    pub cuda_image: Option<String>,
     /// Pull policy of the serving pods.
     #[arg(long, env = "BATON_SERVER_IMAGE_PULL_POLICY", default_value = "IfNotPresent",
           value_parser = ["Always", "IfNotPresent", "Never"])]

@@ -70,7 +70,12 @@ async fn operate(options: Options) -> Result<(), Error> {
     tokio::spawn(admin::serve(listener, Arc::new(registry)));
 
     let settings = Settings {
-        release: Release { image: options.server_image, pull_policy: options.server_image_pull_policy },
+        release: Release {
+            image: options.server_image,
+            openvino_image: options.openvino_image,
+            cuda_image: options.cuda_image,
+            pull_policy: options.server_image_pull_policy,
+        },
         namespaces: options.namespaces,
         max_concurrent_upgrades: options.max_concurrent_upgrades.get(),
         identity: options.identity,

@@ -103,7 +103,7 @@ impl Plans<'_> {
         match earlier.max_by_key(|plan| {
             (plan.source.same_place(&source), plan.serving().next().is_some(), plan.number)
         }) {
-            Some(earlier) => earlier.successor(source),
+            Some(earlier) => earlier.successor(source).relocated(&self.model.spec.runtime),
             None => from_status(self.model, source),
         }
     }

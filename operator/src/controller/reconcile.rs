@@ -141,8 +141,9 @@ impl Pass<'_> {
         {
             return (deployed.revision.clone(), true);
         }
-        let image = self.model.spec.image.as_ref().unwrap_or(&release.image);
-        (Revision::new(self.model, image, deployed.map_or(0, |deployed| deployed.revision.epoch)), false)
+        let image =
+            self.model.spec.image.clone().unwrap_or_else(|| release.image_for(&self.model.spec.runtime));
+        (Revision::new(self.model, &image, deployed.map_or(0, |deployed| deployed.revision.epoch)), false)
     }
 
     /// Returns the live Deployment, or leaves in `memory` why an object was refused.

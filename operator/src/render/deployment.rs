@@ -1,3 +1,4 @@
+use baton_rollout::{Device, Engine, Runtime};
 use k8s_openapi::api::apps::v1::Deployment;
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
@@ -14,18 +15,31 @@ const EPOCH: &str = "baton.dev/epoch";
 #[derive(Clone, Debug)]
 pub struct Release {
     pub image: String,
+    /// These two are `image` with a suffix unless set.
+    pub openvino_image: Option<String>,
+    pub cuda_image: Option<String>,
     pub pull_policy: String,
 }
 
 impl Release {
-    fn stamp(&self) -> String {
-        hash(&[env!("CARGO_PKG_VERSION"), &self.image, &self.pull_policy])
+    /// The image that holds the engine which `runtime` asks for.
+    pub fn image_for(&self, runtime: &Runtime) -> String {
+        let (set, suffix) = match (runtime.engine, runtime.device) {
+            (Engine::OnnxRuntime, Device::Cpu) => return self.image.clone(),
+            (Engine::OnnxRuntime, Device::Cuda) => (&self.cuda_image, "cuda"),
+            (Engine::OpenVino, _) => (&self.openvino_image, "openvino"),
+        };
+        set.clone().unwrap_or_else(|| format!("{}-{suffix}", self.image))
+    }
+
+    fn stamp(&self, model: &InferenceModel) -> String {
+        hash(&[env!("CARGO_PKG_VERSION"), &self.image_for(&model.spec.runtime), &self.pull_policy])
     }
 }
 
 pub fn deployment(model: &InferenceModel, revision: &Revision, release: &Release) -> Value {
     let annotations = [
-        (RELEASE.into(), release.stamp()),
+        (RELEASE.into(), release.stamp(model)),
         (REVISION_LABEL.into(), revision.id.clone()),
         (IMAGE.into(), revision.image.clone()),
         (EPOCH.into(), revision.epoch.to_string()),
@@ -63,6 +77,7 @@ impl Deployed {
     /// Whether a new release is the only reason for a new revision, so that its pods can wait their turn.
     pub fn needs_only_upgrade(&self, model: &InferenceModel, release: &Release) -> bool {
         let image = model.spec.image.as_ref().unwrap_or(&self.revision.image);
-        self.release != release.stamp() && Revision::new(model, image, self.revision.epoch) == self.revision
+        self.release != release.stamp(model)
+            && Revision::new(model, image, self.revision.epoch) == self.revision
     }
 }

@@ -1,5 +1,6 @@
 //! The serving pod. It passes the `restricted` Pod Security level, and holds nothing about versions.
 
+use baton_rollout::Device;
 use k8s_openapi::api::core::v1::ResourceRequirements;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use serde_json::{Value, json};
@@ -9,6 +10,7 @@ use super::{ADMIN_PORT, CONTAINER, GRPC_PORT, HTTP_PORT, PLAN_KEY, REVISION_LABE
 use crate::api::{InferenceModel, InferenceModelSpec, NameRef};
 
 const DEFAULT_REQUESTS: [(&str, &str); 2] = [("cpu", "100m"), ("memory", "256Mi")];
+const GPU: &str = "nvidia.com/gpu";
 /// Set in the environment, so that `pod.env` can override them.
 const DEFAULT_ENV: [(&str, &str); 3] =
     [("BATON_LOG_FORMAT", "json"), ("BATON_DRAIN_DELAY", "5s"), ("BATON_MAX_CONNECTION_AGE", "5m")];
@@ -92,6 +94,15 @@ fn resources(spec: &InferenceModelSpec) -> ResourceRequirements {
         if !resources.limits.as_ref().is_some_and(|limits| limits.contains_key(name)) {
             resources.requests.get_or_insert_default().entry(name.into()).or_insert(Quantity(amount.into()));
         }
+    }
+    // Any NVIDIA resource counts, such as a MIG slice.
+    let has_gpu = resources.limits.iter().flatten().any(|(name, _)| name.starts_with("nvidia.com/"));
+    if spec.runtime.device == Device::Cuda && !has_gpu {
+        let requested = resources.requests.as_ref().and_then(|requests| requests.get(GPU)).cloned();
+        resources
+            .limits
+            .get_or_insert_default()
+            .insert(GPU.into(), requested.unwrap_or(Quantity("1".into())));
     }
     resources
 }

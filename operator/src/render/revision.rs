@@ -9,7 +9,7 @@ use crate::api::{InferenceModel, SourceSpec};
 
 pub(super) const CLAIM_MOUNTS: &str = "/mnt/models";
 
-/// One combination of source, credentials, image and resources. What its pods can reach and load says
+/// One combination of source, credentials, image, engine and resources. What its pods can reach and load says
 /// nothing about another's, so each has its own plan, judged only by its own pods.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Revision {
@@ -23,12 +23,15 @@ impl Revision {
     pub fn new(model: &InferenceModel, image: &str, epoch: u32) -> Self {
         let spec = &model.spec;
         let place = &spec.source;
-        let id = hash(&json!([
-            [place.uri, place.endpoint, place.region, place.insecure],
-            [place.auth, place.secret_ref, spec.pod.service_account_name, spec.pod.env],
-            [image, spec.resources, epoch],
-        ]));
-        Self { id, image: image.into(), epoch }
+        let mut parts = vec![
+            json!([place.uri, place.endpoint, place.region, place.insecure]),
+            json!([place.auth, place.secret_ref, spec.pod.service_account_name, spec.pod.env]),
+            json!([image, spec.resources, epoch]),
+        ];
+        // A pinned image does not change with these.
+        let machinery = (spec.runtime.engine, spec.runtime.device);
+        parts.extend((machinery != Default::default()).then(|| json!(machinery)));
+        Self { id: hash(&parts), image: image.into(), epoch }
     }
 
     pub fn plan_map_name(&self, model: &InferenceModel) -> String {

@@ -10,7 +10,12 @@ pub fn model(mut spec: Value) -> InferenceModel {
 }
 
 fn release(image: &str) -> Release {
-    Release { image: image.into(), pull_policy: "IfNotPresent".into() }
+    Release {
+        image: image.into(),
+        openvino_image: None,
+        cuda_image: None,
+        pull_policy: "IfNotPresent".into(),
+    }
 }
 
 fn revision(spec: Value) -> Revision {
@@ -104,4 +109,30 @@ fn only_the_operators_own_changes_wait_for_a_turn() {
     assert!(waits(json!({"replicas": 3}), "baton:2"));
     assert!(!waits(json!({"source": {"uri": "s3://models/other"}}), "baton:2"));
     assert!(!waits(json!({"image": "baton:pinned"}), "baton:2"));
+}
+
+#[test]
+fn the_engine_and_device_pick_the_image_and_replace_the_pods_but_precision_does_not() {
+    let image = |release: &Release, spec| release.image_for(&model(spec).spec.runtime);
+    let (openvino, cuda) =
+        (json!({"runtime": {"engine": "OpenVino"}}), json!({"runtime": {"device": "CUDA"}}));
+    let release = Release { cuda_image: Some("gpu:2".into()), ..release("baton:1") };
+    assert_eq!(image(&release, json!({})), "baton:1");
+    assert_eq!(image(&release, openvino.clone()), "baton:1-openvino");
+    assert_eq!(image(&release, cuda.clone()), "gpu:2");
+    assert_ne!(revision(openvino.clone()), revision(json!({})));
+    assert_ne!(revision(cuda), revision(json!({})));
+    assert_eq!(template(json!({"runtime": {"engine": "OpenVino", "precision": "BF16"}})), template(openvino));
+}
+
+#[test]
+fn cuda_asks_for_one_gpu_unless_the_user_has_chosen() {
+    let limits = |resources| {
+        let spec = json!({"runtime": {"device": "CUDA"}, "resources": resources});
+        template(spec)["spec"]["containers"][0]["resources"]["limits"].take()
+    };
+    let slice = json!({"nvidia.com/mig-1g.10gb": "1"});
+    assert_eq!(limits(json!({})), json!({"nvidia.com/gpu": "1"}));
+    assert_eq!(limits(json!({"limits": slice})), slice);
+    assert_eq!(limits(json!({"requests": {"nvidia.com/gpu": "2"}})), json!({"nvidia.com/gpu": "2"}));
 }

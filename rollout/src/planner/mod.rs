@@ -10,6 +10,7 @@ mod advance;
 mod fleet;
 mod handover;
 mod problems;
+mod relocate;
 mod routing;
 mod selection;
 mod summary;

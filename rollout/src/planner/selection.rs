@@ -156,7 +156,7 @@ fn remembered(plan: &Plan) -> Vec<Listed> {
 }
 
 /// Ids come from content, so that a plan made afresh names what the replicas already hold.
-fn entry_id(version: Version, fingerprint: &str, runtime: &Runtime) -> String {
+pub(super) fn entry_id(version: Version, fingerprint: &str, runtime: &Runtime) -> String {
     let text = format!("{fingerprint} {runtime:?}");
     let fnv = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
     format!("{version}-{:016x}", text.bytes().fold(0xcbf2_9ce4_8422_2325, fnv))
