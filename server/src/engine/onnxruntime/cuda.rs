@@ -20,7 +20,12 @@ use crate::engine::{Interrupt, Outputs, RunError, Session};
 use crate::tensor::Tensor;
 
 /// Opens `count` sessions on the first visible GPU, or fails. It never settles for the CPU.
-pub fn open(path: &Path, graph: &mut Graph, threads: usize, count: usize) -> Result<Box<dyn Session>, Failure> {
+pub fn open(
+    path: &Path,
+    graph: &mut Graph,
+    threads: usize,
+    count: usize,
+) -> Result<Box<dyn Session>, Failure> {
     let environment = super::environment(threads)?;
     if !CUDA::is_available().map_err(unusable)? {
         return Err(unusable(
@@ -47,12 +52,17 @@ fn builder(environment: &Environment) -> ort::Result<SessionBuilder> {
         .with_conv_algorithm_search(ConvAlgorithmSearch::Heuristic)
         // Two versions share the GPU during a swap.
         .with_arena_extend_strategy(ArenaExtendStrategy::SameAsRequested);
-    let builder = super::builder(environment, Some(provider.build().error_on_failure()))?;
+    recording_providers(super::builder(environment, Some(provider.build().error_on_failure()))?)
+}
+
+fn recording_providers(builder: SessionBuilder) -> ort::Result<SessionBuilder> {
     Ok(builder.with_config_entry("session.record_ep_graph_assignment_info", "1")?)
 }
 
 fn unusable(cause: impl std::fmt::Display) -> Failure {
     let cause = cause.to_string();
+    // What comes before is a place in the engine's source.
+    let cause = cause.rsplit_once("FAIL : ").map_or(&*cause, |(_, cause)| cause);
     let advice = match cause.contains("libcuda.so") {
         true => "there is no NVIDIA driver here, so no GPU: ",
         false => "",
@@ -143,6 +153,16 @@ mod tests {
             self.inside.fetch_sub(1, SeqCst);
             Ok(Outputs::new())
         }
+    }
+
+    #[test]
+    fn a_session_tells_which_providers_run_it() {
+        let builder = super::super::builder(super::super::environment(1).unwrap(), None).unwrap();
+        let model = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/models/digits/1/model.onnx");
+        let session = recording_providers(builder).unwrap().commit_from_file(model).unwrap();
+        let mut found = providers(&session).unwrap();
+        found.dedup();
+        assert_eq!(found, [ort::ep::CPU::NAME]);
     }
 
     #[test]

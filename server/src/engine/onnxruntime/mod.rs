@@ -59,7 +59,10 @@ pub fn open(path: &Path, graph: &mut Graph, threads: usize) -> Result<Box<dyn Se
 }
 
 /// The CPU gets the operators that `accelerator` does not take.
-fn builder(environment: &Environment, accelerator: Option<ExecutionProviderDispatch>) -> ort::Result<SessionBuilder> {
+fn builder(
+    environment: &Environment,
+    accelerator: Option<ExecutionProviderDispatch>,
+) -> ort::Result<SessionBuilder> {
     let cpu = ort::ep::CPU::default().with_arena_allocator(false).build();
     Ok(ort::session::Session::builder(environment)?
         .with_log_level(LogLevel::Warning)?
@@ -69,7 +72,11 @@ fn builder(environment: &Environment, accelerator: Option<ExecutionProviderDispa
 }
 
 /// Loads the model, and fills in the shapes of outputs that the engine could infer.
-fn commit(mut builder: SessionBuilder, path: &Path, graph: &mut Graph) -> Result<ort::session::Session, Failure> {
+fn commit(
+    mut builder: SessionBuilder,
+    path: &Path,
+    graph: &mut Graph,
+) -> Result<ort::session::Session, Failure> {
     // Loading from memory would let the model read any file under the working directory.
     let session = builder.commit_from_file(path).map_err(|error| load_failure(&error, path))?;
     for port in graph.outputs.iter_mut().filter(|port| port.shape.is_none()) {

@@ -14,8 +14,11 @@ use openvino_sys as sys;
 pub struct Error(pub String);
 
 pub fn check(status: sys::ov_status_e) -> Result<(), Error> {
-    if status == sys::ov_status_e::OK {
-        return Ok(());
+    match status {
+        sys::ov_status_e::OK => return Ok(()),
+        // This one leaves an earlier failure's message in place.
+        sys::ov_status_e::INVALID_C_PARAM => return Err(Error("OpenVINO refused an argument".into())),
+        _ => {}
     }
     // The process has one last message, so two calls that fail together may both give the later one's.
     // SAFETY: the call gives null or a new string.

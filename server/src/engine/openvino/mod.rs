@@ -52,8 +52,9 @@ pub fn core() -> Result<&'static Core, Failure> {
     if let Some(core) = *core {
         return Ok(core);
     }
-    let started = start(&LIBRARY.locate()?)
-        .map_err(|error| Failure::new(Reason::RuntimeUnavailable, format!("cannot start OpenVINO: {error}")))?;
+    let started = start(&LIBRARY.locate()?).map_err(|error| {
+        Failure::new(Reason::RuntimeUnavailable, format!("cannot start OpenVINO: {error}"))
+    })?;
     Ok(core.insert(Box::leak(Box::new(started))))
 }
 
@@ -99,7 +100,8 @@ fn compile(core: &Core, path: &Path, settings: Settings) -> Result<Compiled, Err
         Precision::Fp32 => (c"f32", c"ACCURACY"),
         Precision::Bf16 => (c"bf16", c"PERFORMANCE"),
     };
-    let (threads, streams) = (c_string(settings.threads.to_string())?, c_string(settings.streams.to_string())?);
+    let (threads, streams) =
+        (c_string(settings.threads.to_string())?, c_string(settings.streams.to_string())?);
     let properties = [
         (PRECISION, precision),
         (c"EXECUTION_MODE_HINT", mode),
@@ -121,7 +123,9 @@ fn compile(core: &Core, path: &Path, settings: Settings) -> Result<Compiled, Err
         check(sys::ov_compiled_model_get_property(compiled.ptr(), PRECISION.as_ptr(), &mut value))?;
         match take_string(value) {
             chosen if chosen.as_bytes() == precision.to_bytes() => Ok(compiled),
-            chosen => Err(Error(format!("it would compute in {chosen}, not {}", precision.to_string_lossy()))),
+            chosen => {
+                Err(Error(format!("it would compute in {chosen}, not {}", precision.to_string_lossy())))
+            }
         }
     }
 }

@@ -17,10 +17,13 @@ pub type Value = Owned<sys::ov_tensor_t>;
 /// No run may read the value after `tensor` is gone.
 pub unsafe fn lend(tensor: &Tensor) -> Result<Value, Error> {
     let kind = element_type(tensor.datatype());
-    let shape = sys::ov_shape_t { rank: tensor.shape().len() as i64, dims: tensor.shape().as_ptr().cast_mut() };
+    let shape =
+        sys::ov_shape_t { rank: tensor.shape().len() as i64, dims: tensor.shape().as_ptr().cast_mut() };
     let data = tensor.data().as_ptr().cast_mut().cast();
     // SAFETY: a tensor's data is aligned and matches its shape. The engine does not write to inputs.
-    unsafe { Owned::create(sys::ov_tensor_free, |out| sys::ov_tensor_create_from_host_ptr(kind, shape, data, out)) }
+    unsafe {
+        Owned::create(sys::ov_tensor_free, |out| sys::ov_tensor_create_from_host_ptr(kind, shape, data, out))
+    }
 }
 
 /// Copies an output, whose buffer the request's next run overwrites.
@@ -48,7 +51,11 @@ fn shape(value: &Value) -> Result<Shape, Error> {
     let mut shape = sys::ov_shape_t { rank: 0, dims: ptr::null_mut() };
     // SAFETY: the value is live. The call gives `rank` new dimensions, which are freed once.
     unsafe {
-        check(sys::ov_tensor_get_shape(value.ptr(), &mut shape))?;
+        match sys::ov_tensor_get_shape(value.ptr(), &mut shape) {
+            // It cannot describe a scalar.
+            sys::ov_status_e::INVALID_C_PARAM => return Ok(Shape::new()),
+            status => check(status)?,
+        }
         let copy = (0..shape.rank as usize).map(|axis| *shape.dims.add(axis)).collect();
         sys::ov_shape_free(&mut shape);
         Ok(copy)
