@@ -1,4 +1,5 @@
-# Two images, `--target server` and `--target operator`.
+# The images: `--target server` and `--target operator`, and the server with another engine,
+# `--target server-openvino` and `--target server-cuda`.
 #
 # BINARIES=source compiles them here. BINARIES=prebuilt takes `baton` and `baton-operator` from dist/.
 ARG BINARIES=source
@@ -46,6 +47,36 @@ RUN python3 -m pip download --quiet --no-cache-dir --no-deps --only-binary :all:
     && install -D -m 644 -t /runtime/usr/share/doc/onnxruntime LICENSE ThirdPartyNotices.txt \
     && rm -rf /wheel
 
+# Only what runs an ONNX file on the CPU. The libraries find each other by their own folder.
+FROM ${DEBIAN_IMAGE} AS openvino
+COPY server/src/engine/openvino-requirements.txt /requirements.txt
+RUN python3 -m pip download --quiet --no-cache-dir --no-deps --only-binary :all: --python-version 3.12 \
+      --require-hashes --requirement /requirements.txt --dest /wheel \
+    && python3 -m zipfile --extract /wheel/*.whl /wheel \
+    && cd /wheel/openvino/libs \
+    && install -D -m 644 libopenvino_c.so.* /runtime/usr/lib/openvino/libopenvino_c.so \
+    && install -m 644 -t /runtime/usr/lib/openvino libopenvino.so.* libopenvino_onnx_frontend.so.* \
+         libopenvino_*_cpu_plugin.so libtbb.so.* libtbbbind_* libtbbmalloc.so.* libhwloc.so.* \
+    && mkdir -p /runtime/usr/share/doc \
+    && cp -r /wheel/*.dist-info/licenses /runtime/usr/share/doc/openvino \
+    && rm -rf /wheel
+
+# The driver's own libraries come from the node. cuDNN needs zlib.
+FROM ${DEBIAN_IMAGE} AS cuda
+COPY server/src/engine/cuda-requirements.txt /requirements.txt
+RUN python3 -m pip install --quiet --no-cache-dir --no-deps --no-compile --only-binary :all: \
+      --python-version 3.12 --require-hashes --requirement /requirements.txt --target /wheel \
+    && cd /wheel \
+    && install -D -m 644 onnxruntime/capi/libonnxruntime.so.* /runtime/usr/lib/libonnxruntime.so \
+    && mv -t /runtime/usr/lib onnxruntime/capi/libonnxruntime_providers_cuda.so \
+         onnxruntime/capi/libonnxruntime_providers_shared.so nvidia/*/lib/*.so.* \
+    && cp -L /usr/lib/*/libz.so.1 /runtime/usr/lib/ \
+    && mkdir -p /runtime/usr/share/doc \
+    && cp --parents -t /runtime/usr/share/doc onnxruntime/LICENSE onnxruntime/ThirdPartyNotices.txt \
+         nvidia_*.dist-info/licenses/LICENSE \
+    && cp --parents -L /usr/share/doc/zlib1g/copyright /runtime \
+    && rm -rf /wheel
+
 FROM scratch AS minimal
 COPY --from=base /base/ /
 COPY LICENSE /usr/share/doc/baton/
@@ -58,10 +89,23 @@ COPY --from=binaries /dist/baton-operator /usr/bin/
 EXPOSE 8080
 ENTRYPOINT ["baton-operator"]
 
-FROM minimal AS server
-COPY --from=onnxruntime /runtime/ /
-ENV ORT_DYLIB_PATH=/usr/lib/libonnxruntime.so ORT_DISABLE_TELEMETRY=1 \
-    BATON_HOST=0.0.0.0 BATON_CACHE_DIR=/var/cache/baton
-COPY --from=binaries /dist/baton /usr/bin/
+FROM minimal AS serving
+ENV ORT_DISABLE_TELEMETRY=1 BATON_HOST=0.0.0.0 BATON_CACHE_DIR=/var/cache/baton
 EXPOSE 8000 8001 8002
 ENTRYPOINT ["baton"]
+
+FROM serving AS server-openvino
+COPY --from=openvino /runtime/ /
+ENV OPENVINO_DYLIB_PATH=/usr/lib/openvino/libopenvino_c.so
+COPY --from=binaries /dist/baton /usr/bin/
+
+FROM serving AS server-cuda
+COPY --from=cuda /runtime/ /
+ENV ORT_DYLIB_PATH=/usr/lib/libonnxruntime.so \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib64:/usr/lib64 NVIDIA_DRIVER_CAPABILITIES=compute,utility
+COPY --from=binaries /dist/baton /usr/bin/
+
+FROM serving AS server
+COPY --from=onnxruntime /runtime/ /
+ENV ORT_DYLIB_PATH=/usr/lib/libonnxruntime.so
+COPY --from=binaries /dist/baton /usr/bin/

@@ -50,9 +50,11 @@ jobs:
           password: ${{ secrets.REGISTRY_PASSWORD }}
       - name: Push the images
         run: |
-          for target in server:baton operator:baton-operator; do
-            image=$IMAGE_PREFIX/${target#*:}:${GITHUB_REF_NAME#v}-$ARCH
-            docker build --build-arg BINARIES=prebuilt --target "${target%:*}" --tag "$image" .
+          version=${GITHUB_REF_NAME#v}
+          for target in "server=baton:$version" "server-openvino=baton:$version-openvino" \
+            "operator=baton-operator:$version"; do
+            image=$IMAGE_PREFIX/${target#*=}-$ARCH
+            docker build --build-arg BINARIES=prebuilt --target "${target%=*}" --tag "$image" .
             docker run --rm "$image" --version
             docker push "$image"
           done
@@ -70,8 +72,9 @@ jobs:
         with: *registry
       - name: Join the architectures under one tag
         run: |
-          for name in baton baton-operator; do
-            image=$IMAGE_PREFIX/$name:${GITHUB_REF_NAME#v}
+          version=${GITHUB_REF_NAME#v}
+          for name in "baton:$version" "baton:$version-openvino" "baton-operator:$version"; do
+            image=$IMAGE_PREFIX/$name
             docker buildx imagetools create --tag "$image" "$image-amd64" "$image-arm64"
           done
       - name: Package the chart, pointing at these images

@@ -13,6 +13,10 @@ server:
     # Empty means the chart's appVersion.
     tag: ""
     pullPolicy: IfNotPresent
+  # Whole references, for models with `engine: OpenVino` and with `device: CUDA`. Empty means the
+  # image above, with -openvino or -cuda after its tag.
+  openvinoImage: ""
+  cudaImage: ""
 
 operator:
   image:

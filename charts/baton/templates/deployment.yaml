@@ -33,6 +33,12 @@ spec:
           args:
             - --server-image={{ include "baton.image" (list . .Values.server.image) }}
             - --server-image-pull-policy={{ .Values.server.image.pullPolicy }}
+            {{- with .Values.server.openvinoImage }}
+            - --openvino-image={{ . }}
+            {{- end }}
+            {{- with .Values.server.cudaImage }}
+            - --cuda-image={{ . }}
+            {{- end }}
             - --max-concurrent-upgrades={{ int $operator.maxConcurrentUpgrades }}
             - --leader-namespace={{ .Release.Namespace }}
             - --log-format={{ $operator.logFormat }}
