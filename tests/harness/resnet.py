@@ -20,7 +20,12 @@ _CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "baton-d
 
 def resnet18() -> onnx.ModelProto:
     """`image` FP32 [n, 3, 224, 224] to `logits` FP32 [n, 1000]."""
-    return onnx.load(_cached("resnet18.onnx", lambda: _build().SerializeToString()))
+    return onnx.load(_cached("resnet18.onnx", lambda: _build("resnet18").SerializeToString()))
+
+
+def resnet50() -> onnx.ModelProto:
+    """Has the same input and output as `resnet18`."""
+    return onnx.load(_cached("resnet50.onnx", lambda: _build("resnet50").SerializeToString()))
 
 
 def imagenet_labels() -> str:
@@ -34,7 +39,11 @@ def imagenet_labels() -> str:
 
 def photograph(name: str) -> Tensor:
     """One of scikit-image's photographs, such as `chelsea` or `coffee`, as the model's input."""
-    pixels = getattr(skimage.data, name)()
+    return as_input(getattr(skimage.data, name)())
+
+
+def as_input(pixels: Tensor) -> Tensor:
+    """The central square of an RGB picture, resized and normalised."""
     side = min(pixels.shape[:2])
     top, left = ((length - side) // 2 for length in pixels.shape[:2])
     square = pixels[top : top + side, left : left + side]
@@ -53,10 +62,10 @@ def _cached(name: str, make: Callable[[], bytes]) -> Path:
     return path
 
 
-def _build() -> onnx.ModelProto:
+def _build(name: str) -> onnx.ModelProto:
     """Writes the graph around timm's weights, with each batch norm folded into its convolution."""
     trained = safetensors.numpy.load_file(
-        hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
+        hf_hub_download(f"timm/{name}.a1_in1k", "model.safetensors")
     )
     weights = {"fc_weight": trained["fc.weight"], "fc_bias": trained["fc.bias"]}
     lines: list[str] = []
@@ -75,16 +84,21 @@ def _build() -> onnx.ModelProto:
 
     x = node(f"Relu({convolve('image', 'conv1', 'bn1', 2)})")
     x = node(f"MaxPool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]>({x})")
-    for block in (f"layer{layer}.{index}" for layer in (1, 2, 3, 4) for index in (0, 1)):
-        narrows = f"{block}.downsample.0.weight" in trained
-        y = node(f"Relu({convolve(x, f'{block}.conv1', f'{block}.bn1', 2 if narrows else 1)})")
-        y = convolve(y, f"{block}.conv2", f"{block}.bn2", 1)
-        if narrows:
-            x = convolve(x, f"{block}.downsample.0", f"{block}.downsample.1", 2)
+    for block in sorted(key.removesuffix(".conv1.weight") for key in trained if ".conv1." in key):
+        halves = block.endswith(".0") and block != "layer1.0"
+        # A bottleneck block has three convolutions, and strides in the middle one.
+        depth = 3 if f"{block}.conv3.weight" in trained else 2
+        y = x
+        for step in range(1, depth + 1):
+            stride = 2 if halves and step == depth - 1 else 1
+            y = convolve(y, f"{block}.conv{step}", f"{block}.bn{step}", stride)
+            y = node(f"Relu({y})") if step < depth else y
+        if f"{block}.downsample.0.weight" in trained:
+            x = convolve(x, f"{block}.downsample.0", f"{block}.downsample.1", 2 if halves else 1)
         x = node(f"Relu({node(f'Add({x}, {y})')})")
     x = node(f"Flatten({node(f'GlobalAveragePool({x})')})")
     lines.append(f"logits = Gemm<transB = 1>({x}, fc_weight, fc_bias)")
-    signature = "resnet18 (float[n, 3, 224, 224] image) => (float[n, 1000] logits)"
+    signature = f"{name} (float[n, 3, 224, 224] image) => (float[n, 1000] logits)"
     return models.parse("\n".join([signature, "{", *lines, "}"]), **weights)
 
 
