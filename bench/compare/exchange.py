@@ -55,7 +55,7 @@ class Exchange:
         if self._workload.echoes and expected.dtype != np.float64:
             return np.array_equal(actual, expected)
         # Triton does not keep the last digit of a double in JSON.
-        error = 1e-14 if self._workload.echoes else 1e-3
+        error = 1e-14 if self._workload.echoes else self._workload.tolerance
         return actual.shape == expected.shape and np.allclose(actual, expected, error, error)
 
     def _described_inputs(self) -> list[tuple[dict[str, Any], tensors.Tensor]]:

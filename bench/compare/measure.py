@@ -150,11 +150,7 @@ def _setups(case: Case, workload: Workload, options: Options, root: Path) -> Ite
     host = service.node_address() if options.through_service else "127.0.0.1"
 
     def new(peer: str, settings: str) -> peers.Setup:
-        folder = Path(tempfile.mkdtemp(dir=root))
-        model = folder / "m/1/model.onnx"
-        model.parent.mkdir(parents=True)
-        model.write_bytes(workload.model.SerializeToString())
-        return peers.Setup(peer, settings, folder, host)
+        return peers.Setup.holding(workload.model, peer, settings, root, host)
 
     if "baton" in options.peers:
         yield from peers.baton(partial(new, "baton"))

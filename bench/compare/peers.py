@@ -4,10 +4,12 @@ import shutil
 import socket
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from typing import Self
 
 import onnx
 
@@ -34,6 +36,16 @@ class Setup:
     command: list[object] = field(default_factory=list)
     http_port: int = field(default_factory=_free_port)
     grpc_port: int = field(default_factory=_free_port)
+
+    @classmethod
+    def holding(
+        cls, model: onnx.ModelProto, peer: str, settings: str, root: Path, host: str
+    ) -> Self:
+        """Writes `model` into a new folder under `root`."""
+        folder = Path(tempfile.mkdtemp(dir=root))
+        (folder / "m/1").mkdir(parents=True)
+        (folder / "m/1/model.onnx").write_bytes(model.SerializeToString())
+        return cls(peer, settings, folder, host)
 
 
 NewSetup = Callable[[str], Setup]

@@ -19,6 +19,8 @@ class Workload:
     model: onnx.ModelProto
     inputs: dict[str, Tensor]
     echoes: bool = False
+    # How far an answer may be from `expected`.
+    tolerance: float = 1e-3
 
     @cached_property
     def expected(self) -> dict[str, Tensor]:
