@@ -10,6 +10,7 @@ use http_body_util::BodyExt;
 use hyper::body::Incoming;
 
 use super::Api;
+use super::net::Activity;
 use crate::inference::{Error, ErrorKind};
 use crate::scheduler::Charge;
 
@@ -17,6 +18,7 @@ use crate::scheduler::Charge;
 const SLOWEST_BYTES_PER_SECOND: f64 = 8192.0;
 /// A declared length is believed up to this multiple of the bytes that have arrived.
 const TRUST_FACTOR: usize = 256;
+const SMALL_BODY: usize = 1 << 20;
 const WIDEST_ELEMENT: usize = 8;
 
 /// Refuses a request of `bytes` that could never be served.
@@ -41,6 +43,9 @@ pub fn check_size(api: &Api, bytes: usize) -> Result<(), Error> {
 pub struct BodyReader {
     api: &'static Api,
     body: Incoming,
+    activity: Activity,
+    /// A limit below the general one.
+    limit: usize,
     /// Received and not yet handed out.
     pending: Bytes,
     /// When the piece being read first had to be waited for.
@@ -48,8 +53,8 @@ pub struct BodyReader {
 }
 
 impl BodyReader {
-    pub fn new(api: &'static Api, body: Incoming) -> Self {
-        Self { api, body, pending: Bytes::new(), waiting_since: None }
+    pub fn new(api: &'static Api, body: Incoming, activity: Activity) -> Self {
+        Self { api, body, activity, limit: usize::MAX, pending: Bytes::new(), waiting_since: None }
     }
 
     /// The length that the headers declare.
@@ -62,11 +67,30 @@ impl BodyReader {
         self.read(self.declared_length(), charge).await
     }
 
+    /// Reads the body of a call that carries no tensors. Probes are among those, and need no token.
+    pub async fn read_small(&mut self, charge: &mut Charge) -> Result<Bytes, Error> {
+        self.limit = SMALL_BODY;
+        self.read_all(charge).await
+    }
+
+    pub fn into_inner(self) -> Incoming {
+        self.body
+    }
+
+    fn check_size(&self, bytes: usize) -> Result<(), Error> {
+        if bytes > self.limit {
+            let message =
+                format!("the request is larger than this call's limit of {}", ByteSize(self.limit as u64));
+            return Err(Error::new(ErrorKind::TooLarge, message));
+        }
+        check_size(self.api, bytes)
+    }
+
     /// Reads `length` bytes, or all that remain. Memory is charged as they arrive, so a stalled caller holds none.
     pub async fn read(&mut self, length: Option<usize>, charge: &mut Charge) -> Result<Bytes, Error> {
         self.waiting_since = None;
         if let Some(length) = length {
-            check_size(self.api, length)?;
+            self.check_size(length)?;
             self.api.scheduler().budget().check(length)?;
             if length == 0 || (self.fill(0).await? && self.pending.len() >= length) {
                 charge.grow_to(length)?;
@@ -79,12 +103,13 @@ impl BodyReader {
         while Some(received) != length && self.fill(received).await? {
             let taken = length.map_or(usize::MAX, |length| length - received).min(self.pending.len());
             received += taken;
-            check_size(self.api, received)?;
+            self.check_size(received)?;
             charge.grow_to(received)?;
             if let Some(length) = length.filter(|_| buffer.capacity() < padding + received) {
                 buffer.reserve_exact(padding + length.min(received * TRUST_FACTOR) - buffer.len());
             }
             buffer.extend_from_slice(&self.pending.split_to(taken));
+            self.activity.expect(length.map_or(0, |length| length - received));
         }
         if length.is_some_and(|length| received < length) {
             return Err(Error::invalid("the request ended before its declared length"));

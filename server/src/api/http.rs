@@ -10,7 +10,6 @@ use http::header::{
 };
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
-use hyper::body::Incoming;
 use percent_encoding::percent_decode_str;
 use tower::ServiceExt;
 
@@ -43,9 +42,8 @@ impl HttpRoutes {
         }
     }
 
-    pub async fn answer(&self, request: Request<Incoming>) -> Response<Reply> {
-        let (head, body) = request.into_parts();
-        let mut body = BodyReader::new(self.api, body);
+    pub async fn answer(&self, request: Request<BodyReader>) -> Response<Reply> {
+        let (head, mut body) = request.into_parts();
         let result = self.route(&head, &mut body).await;
         if !matches!(&result, Err(error) if error.kind == ErrorKind::SlowCaller) {
             body.discard();
@@ -85,7 +83,7 @@ impl HttpRoutes {
     async fn control(&self, head: &Parts, body: &mut BodyReader) -> Result<Response<Reply>, Error> {
         let mut charge = self.api.scheduler().budget().charge();
         let request =
-            Request::from_parts(head.clone(), axum::body::Body::from(body.read_all(&mut charge).await?));
+            Request::from_parts(head.clone(), axum::body::Body::from(body.read_small(&mut charge).await?));
         let Ok(response) = self.control.clone().oneshot(request).await;
         let (head, body) = response.into_parts();
         let body = axum::body::to_bytes(body, usize::MAX).await.unwrap_or_default();

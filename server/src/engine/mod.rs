@@ -6,7 +6,7 @@ mod interrupt;
 mod library;
 mod onnxruntime;
 mod openvino;
-mod process;
+mod system;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use smallvec::SmallVec;
 
 pub use graph::Traits;
 pub use interrupt::Interrupt;
-pub use process::{prepare_process, release_memory};
+pub use system::{prepare_process, release_memory, set_receive_low_water};
 
 use crate::tensor::{DataType, Shape, Tensor};
 

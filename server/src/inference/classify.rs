@@ -83,6 +83,12 @@ fn write_score<T: Number>(out: &mut Vec<u8>, score: T) {
             let mut rounded = (0..5).filter_map(|digits| format!("{exact:.digits$e}").parse::<f64>().ok());
             write!(out, "{}", rounded.find(|&short| T::from_f64(short) == score).unwrap_or(exact))
         }
+        // The quick formatter is right for all but the scores that it would give an exponent.
+        DataType::Fp32 if (1e-4..1e7).contains(&score.to_f64().abs()) => {
+            let mut buffer = zmij::Buffer::new();
+            let text = buffer.format_finite(score.to_f64() as f32);
+            out.write_all(text.strip_suffix(".0").unwrap_or(text).as_bytes())
+        }
         _ => write!(out, "{score}"),
     };
     written.expect("writing to memory cannot fail");
@@ -124,6 +130,15 @@ mod tests {
         assert_eq!(flat(&[f16::from_f32(3.3), f16::INFINITY], 2, &[]), ["inf:1", "3.3:0"]);
         assert_eq!(flat(&[bf16::from_f32(0.1)], 1, &[]), ["0.1:0"]);
         assert_eq!(flat(&[u64::MAX], 1, &[]), ["18446744073709551615:0"]);
+    }
+
+    #[test]
+    fn no_score_has_an_exponent_or_loses_a_bit() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for score in (0..20_000).map(|_| (random.f32() - 0.5) * 10f32.powi(random.i32(-8..12))) {
+            let text = flat(&[score], 1, &[]).remove(0).replace(":0", "");
+            assert_eq!((text.parse(), text.len()), (Ok(score), score.to_string().len()), "{text}");
+        }
     }
 
     #[test]

@@ -6,7 +6,6 @@ use bytes::{Buf, Bytes};
 use futures::{StreamExt, stream};
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Response};
-use hyper::body::Incoming;
 use tonic::Status;
 
 use super::GRPC;
@@ -34,12 +33,12 @@ pub struct Exchange {
 }
 
 impl Exchange {
-    pub fn new(api: &'static Api, request: Request<Incoming>) -> Result<Self, Error> {
+    pub fn new(api: &'static Api, request: Request<BodyReader>) -> Result<Self, Error> {
         let (head, body) = request.into_parts();
         let timeout = head.headers.get(&TIMEOUT).and_then(parse_timeout);
         Ok(Self {
             api,
-            body: BodyReader::new(api, body),
+            body,
             deadline: timeout.and_then(|timeout| Instant::now().checked_add(timeout)),
             encoding: Encoding::declared(head.headers.get(&ENCODING))?,
             headers: head.headers,

@@ -9,7 +9,6 @@ use futures::StreamExt;
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Request, Response};
 use http_body_util::{BodyStream, Full};
-use hyper::body::Incoming;
 use tonic::service::Routes;
 use tonic::{Code, Status};
 use tower::ServiceExt;
@@ -44,11 +43,11 @@ impl GrpcRoutes {
         Self { api, control: control.prepare() }
     }
 
-    pub async fn answer(&self, request: Request<Incoming>) -> Response<Reply> {
+    pub async fn answer(&self, request: Request<BodyReader>) -> Response<Reply> {
         self.route(request).await.unwrap_or_else(error_response)
     }
 
-    async fn route(&self, request: Request<Incoming>) -> Result<Response<Reply>, Error> {
+    async fn route(&self, request: Request<BodyReader>) -> Result<Response<Reply>, Error> {
         let path = request.uri().path();
         let open = || path.starts_with("/grpc.health.v1.Health/") || v2::rpc::PROBES.contains(&path);
         self.api.authenticate(request.headers()).or_else(|error| if open() { Ok(()) } else { Err(error) })?;
@@ -65,14 +64,14 @@ impl GrpcRoutes {
         }
     }
 
-    async fn control(&self, request: Request<Incoming>) -> Result<Response<Reply>, Error> {
-        let (head, body) = request.into_parts();
+    async fn control(&self, request: Request<BodyReader>) -> Result<Response<Reply>, Error> {
+        let (head, mut body) = request.into_parts();
         let mut charge = self.api.scheduler().budget().charge();
         // Only reflection streams its requests. Reading the others here puts them under the read timeout.
         let body = if head.uri.path().starts_with("/grpc.reflection.") {
-            tonic::body::Body::new(body)
+            tonic::body::Body::new(body.into_inner())
         } else {
-            tonic::body::Body::new(Full::new(BodyReader::new(self.api, body).read_all(&mut charge).await?))
+            tonic::body::Body::new(Full::new(body.read_small(&mut charge).await?))
         };
         let Ok(response) = self.control.clone().oneshot(Request::from_parts(head, body)).await;
         Ok(response.map(|body| {

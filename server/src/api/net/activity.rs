@@ -1,14 +1,9 @@
 //! What a connection has been doing. Requests only bump counters; a slow timer reads them and judges.
 
-use std::io::{self, IoSlice};
-use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
-
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 #[derive(Clone, Default)]
 pub struct Activity(Arc<Counters>);
@@ -22,6 +17,7 @@ struct Counters {
     /// Bytes have arrived since the last response.
     read: AtomicBool,
     retiring: AtomicBool,
+    expected: AtomicUsize,
 }
 
 /// A request in progress.
@@ -39,6 +35,25 @@ impl Activity {
     pub fn unsent(&self) -> Unsent {
         self.0.unsent.fetch_add(1, Relaxed);
         Unsent(self.clone())
+    }
+
+    /// Says that the caller is about to send this many more bytes of a body.
+    pub fn expect(&self, bytes: usize) {
+        self.0.expected.store(bytes, Relaxed);
+    }
+
+    pub(super) fn expected(&self) -> usize {
+        self.0.expected.load(Relaxed)
+    }
+
+    pub(super) fn received(&self, bytes: usize) {
+        self.0.read.store(true, Relaxed);
+        self.expect(self.expected().saturating_sub(bytes));
+    }
+
+    pub(super) fn sent(&self, bytes: usize) -> usize {
+        self.0.wrote.store(true, Relaxed);
+        bytes
     }
 
     /// Asks that the next response be the connection's last.
@@ -122,59 +137,5 @@ impl Watch {
             self.since[state].map_or(Duration::ZERO, |since| now - since)
         });
         Reading { idle, awaiting_headers, unread, silent }
-    }
-}
-
-/// A socket that notes its traffic.
-pub struct Watched<S>(pub S, pub Activity);
-
-impl<S: AsyncRead + Unpin> AsyncRead for Watched<S> {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_read(context, buffer).map_ok(|()| self.1.0.read.store(true, Relaxed))
-    }
-}
-
-impl<S> Watched<S> {
-    fn wrote(&self, bytes: usize) -> usize {
-        self.1.0.wrote.store(true, Relaxed);
-        bytes
-    }
-}
-
-impl<S: AsyncWrite + Unpin> AsyncWrite for Watched<S> {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        data: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write(context, data).map_ok(|bytes| self.wrote(bytes))
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        data: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        // A plain send skips the file layer that a vectored write goes through.
-        if let [only] = data {
-            return self.poll_write(context, only);
-        }
-        Pin::new(&mut self.0).poll_write_vectored(context, data).map_ok(|bytes| self.wrote(bytes))
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        self.0.is_write_vectored()
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_flush(context)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_shutdown(context)
     }
 }

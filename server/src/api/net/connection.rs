@@ -17,8 +17,10 @@ use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 use tokio_util::either::Either;
 
-use super::activity::{Watch, Watched};
+use super::activity::Watch;
+use super::socket::Socket;
 use super::{Activity, Busy, Connections, Protocol};
+use crate::api::body::BodyReader;
 use crate::api::reply::Reply;
 use crate::api::{Api, grpc, http as rest};
 use crate::inference::Error;
@@ -28,10 +30,13 @@ const MAX_HEADER_BYTES: usize = 64 << 10;
 /// At shutdown, how long a connection that has been told to go may stay silent.
 const LAST_SILENCE: Duration = Duration::from_secs(1);
 
-/// Windows large enough that a tensor never waits for an update, and frames that carry it in few pieces.
+/// A record that is decrypted, and one that is not yet whole.
+const TLS_BUFFER: usize = 2 * (17 << 10);
+
+/// Windows large enough that a tensor never waits for an update.
 const STREAM_WINDOW: u32 = 4 << 20;
 const CONNECTION_WINDOW: u32 = 16 << 20;
-const MAX_FRAME: u32 = 256 << 10;
+const MAX_FRAME: u32 = 32 << 10;
 const MAX_STREAMS: u32 = 1024;
 
 pub async fn serve(
@@ -40,7 +45,10 @@ pub async fn serve(
     protocol: Protocol,
 ) -> Result<(), Box<dyn StdError>> {
     let api = server.api;
-    let socket = TcpStream::from_std(socket)?;
+    let activity = Activity::default();
+    let partial_frame = if protocol == Protocol::Grpc { MAX_FRAME as usize } else { 0 };
+    let buffered = partial_frame + server.tls.as_ref().map_or(0, |_| TLS_BUFFER);
+    let socket = Socket::new(TcpStream::from_std(socket)?, activity.clone(), buffered);
     let socket = match &server.tls {
         None => Either::Left(socket),
         Some(tls) => {
@@ -52,8 +60,7 @@ pub async fn serve(
             Either::Right(Box::new(secured??))
         }
     };
-    let activity = Activity::default();
-    let socket = TokioIo::new(Watched(socket, activity.clone()));
+    let socket = TokioIo::new(socket);
     let (orders, received) = mpsc::channel(1);
     // The timers live in a task of their own, so that the connection's frequent wake-ups do not poll them.
     tokio::spawn(supervise(api, activity.clone(), protocol, orders));
@@ -86,6 +93,7 @@ async fn answer_http(
     request: Request<Incoming>,
     busy: Busy,
 ) -> Result<Response<Reply>, Infallible> {
+    let request = request.map(|body| BodyReader::new(server.api, body, busy.activity().clone()));
     let answer = AssertUnwindSafe(server.http.answer(request)).catch_unwind().await;
     let mut response = answer.unwrap_or_else(|_| rest::error_response(&Error::from(ScheduleError::Panicked)));
     response.body_mut().track(busy.activity(), server.api.scheduler().budget());
@@ -101,6 +109,7 @@ fn answer_grpc(
     request: Request<Incoming>,
     busy: Busy,
 ) -> Pin<Box<impl Future<Output = Result<Response<Reply>, Infallible>>>> {
+    let request = request.map(|body| BodyReader::new(server.api, body, busy.activity().clone()));
     Box::pin(async move {
         let answer = AssertUnwindSafe(server.grpc.answer(request)).catch_unwind().await;
         let mut response =

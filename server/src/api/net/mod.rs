@@ -2,6 +2,7 @@
 
 mod activity;
 mod connection;
+mod socket;
 mod tls;
 
 use std::io;

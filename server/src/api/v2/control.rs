@@ -35,7 +35,10 @@ pub async fn load(
             "parameter '{key}' is not supported: put the files in the model repository"
         )));
     }
-    api.lifecycle.load(model).await.map_err(|error| Error::from(error).within(format_args!("cannot load '{model}'")))
+    api.lifecycle
+        .load(model)
+        .await
+        .map_err(|error| Error::from(error).within(format_args!("cannot load '{model}'")))
 }
 
 pub async fn unload(api: &Api, model: &str) -> Result<(), Error> {

@@ -31,7 +31,7 @@ pub fn read_tensor_with(
     let (shape, flat) = with_number!(datatype,
         T => {
             let mut values = Vec::with_capacity(capacity);
-            (read_nested(reader, |reader| T::read(reader).map(|value| values.push(value)))?, Tensor::vector(values))
+            (read_nested(reader, #[inline(always)] |reader| T::read(reader).map(|value| values.push(value)))?, Tensor::vector(values))
         },
         Bool => {
             let mut values = Vec::with_capacity(capacity);
@@ -73,7 +73,10 @@ fn read_level(
     if inner.is_empty() {
         // A local cursor stays in registers through the hot loop.
         let mut cursor = reader.clone();
-        cursor.array(|reader| element(reader).map(|()| count += 1))?;
+        cursor.array(
+            #[inline(always)]
+            |reader| element(reader).map(|()| count += 1),
+        )?;
         *reader = cursor;
     } else {
         reader.array(|reader| read_level(reader, inner, element).map(|()| count += 1))?;

@@ -27,21 +27,22 @@ impl<'a> Reader<'a> {
     }
 
     /// The first byte of the next token.
-    #[inline]
+    #[inline(always)]
     pub fn peek(&mut self) -> Option<u8> {
         loop {
-            match self.text.get(self.position) {
-                Some(b' ' | b'\n' | b'\r' | b'\t') => self.position += 1,
-                byte => return byte.copied(),
+            let byte = *self.text.get(self.position)?;
+            if byte > b' ' || !matches!(byte, b' ' | b'\n' | b'\r' | b'\t') {
+                return Some(byte);
             }
+            self.position += 1;
         }
     }
 
     /// Consumes `token` if it is next.
-    #[inline]
+    #[inline(always)]
     pub fn eat(&mut self, token: &str) -> bool {
-        self.peek();
-        let found = self.text[self.position..].starts_with(token.as_bytes());
+        let found =
+            self.peek() == token.bytes().next() && self.text[self.position..].starts_with(token.as_bytes());
         if found {
             self.position += token.len();
         }
@@ -80,7 +81,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Calls `item` for each item; it must consume it.
-    #[inline]
+    #[inline(always)]
     pub fn array<E: From<JsonError>>(
         &mut self,
         item: impl FnMut(&mut Self) -> Result<(), E>,

@@ -21,7 +21,7 @@ fn round_trip(tensor: &Tensor) -> Tensor {
 /// Reads `text` both near the end of the input and far from it, since the scanner differs there.
 fn assert_reads_as_std_does(text: &str) {
     let expected = text.parse::<f32>().unwrap();
-    for padding in ["", "          "] {
+    for padding in ["", &" ".repeat(30)] {
         let found =
             read(&format!("[{text}]{padding}"), DataType::Fp32).ok().map(|tensor| tensor.values::<f32>()[0]);
         assert_eq!(found.map(f32::to_bits), expected.is_finite().then_some(expected.to_bits()), "{text}");
@@ -32,9 +32,9 @@ fn assert_reads_as_std_does(text: &str) {
 fn floats_beside_a_tie_round_correctly() {
     let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..20_000 {
-        let low = random.f32() * 10f32.powi(random.i32(-6..12));
+        let low = random.f32() * 10f32.powi(random.i32(-12..18));
         let tie = f64::from(low).midpoint(low.next_up().into());
-        assert_reads_as_std_does(&format!("{tie:.*}", random.usize(0..24)));
+        assert_reads_as_std_does(&format!("{tie:.*}", random.usize(0..30)));
     }
 }
 

@@ -1,4 +1,6 @@
-//! Settings of the whole process that the engines' C++ libraries depend on.
+//! Calls to the C library that no safe crate offers. They are here so that all unsafe code is in one folder.
+
+use std::os::fd::{AsRawFd, BorrowedFd};
 
 /// Call first in `main`, before any thread starts.
 pub fn prepare_process() {
@@ -22,4 +24,12 @@ pub fn release_memory() {
     unsafe {
         libc::malloc_trim(0);
     }
+}
+
+/// Has the kernel report `socket` as readable only once `bytes` are waiting, or at its end. Reads are unaffected.
+pub fn set_receive_low_water(socket: BorrowedFd<'_>, bytes: usize) {
+    let value = libc::c_int::try_from(bytes).unwrap_or(1);
+    let (pointer, size) = ((&raw const value).cast(), size_of_val(&value) as libc::socklen_t);
+    // SAFETY: the descriptor is open, and the pointer is to a value of the size given.
+    unsafe { libc::setsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_RCVLOWAT, pointer, size) };
 }
