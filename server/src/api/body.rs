@@ -17,7 +17,7 @@ use crate::scheduler::Charge;
 /// A caller gets the read timeout, and a second more for each time that it sends this much.
 const SLOWEST_BYTES_PER_SECOND: f64 = 8192.0;
 /// A declared length is believed up to this multiple of the bytes that have arrived.
-const TRUST_FACTOR: usize = 256;
+const TRUST_FACTOR: usize = 1024;
 const SMALL_BODY: usize = 1 << 20;
 const WIDEST_ELEMENT: usize = 8;
 

@@ -35,10 +35,7 @@ impl HttpRoutes {
         };
         Self {
             api,
-            control: v2::rest::routes()
-                .merge(tensorflow::rest::routes())
-                .fallback(unknown)
-                .with_state(api),
+            control: v2::rest::routes().merge(tensorflow::rest::routes()).fallback(unknown).with_state(api),
         }
     }
 

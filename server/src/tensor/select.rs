@@ -5,7 +5,9 @@ use std::cmp::Ordering;
 use super::Number;
 
 /// Values compared with the threshold at once; the test vectorises, and most blocks fail it whole.
-const BLOCK: usize = 64;
+const BLOCK: usize = 32;
+/// How many values the first guess at a threshold looks at.
+const SAMPLE: usize = 1024;
 
 /// Fills `best` with the `k` highest values and their indices: highest first, ties by lower index, NaN last.
 ///
@@ -18,14 +20,19 @@ pub fn top_k<T: Number>(values: &[T], k: usize, best: &mut Vec<(T, usize)>) {
     }
     let room = (2 * k).max(16);
     best.reserve(room.min(values.len()) + BLOCK);
-    let mut threshold = None;
-    for (number, block) in values.chunks(BLOCK).enumerate() {
-        if threshold.is_some_and(|least| !block.iter().fold(false, |any, &value| any | (value > least))) {
-            continue;
-        }
-        for (offset, &value) in block.iter().enumerate() {
+    let mut threshold = guess_threshold(values, k);
+    let (blocks, rest) = values.as_chunks::<BLOCK>();
+    for number in 0..=blocks.len() {
+        let exceeds =
+            |block: &[T; BLOCK], least| block.iter().fold(false, |any, &value| any | (value > least));
+        let block = match (blocks.get(number), threshold) {
+            (Some(block), Some(least)) if !exceeds(block, least) => continue,
+            (Some(block), _) => block,
+            (None, _) => rest,
+        };
+        for (&value, index) in block.iter().zip(number * BLOCK..) {
             if threshold.map_or(!value.is_nan(), |least| value > least) {
-                best.push((value, number * BLOCK + offset));
+                best.push((value, index));
                 if best.len() == room {
                     threshold = Some(keep_best(best, k));
                 }
@@ -38,6 +45,20 @@ pub fn top_k<T: Number>(values: &[T], k: usize, best: &mut Vec<(T, usize)>) {
     best.sort_unstable_by(rank);
     let missing = k - best.len();
     best.extend(values.iter().copied().zip(0..).filter(|(value, _)| value.is_nan()).take(missing));
+}
+
+/// A value that at least `k` others exceed, found without branching on the data: the maxima of the columns of a
+/// sample are distinct elements, so any one of them below the `k` highest will do.
+fn guess_threshold<T: Number>(values: &[T], k: usize) -> Option<T> {
+    let (first, others) = values[..values.len().min(SAMPLE)].as_chunks::<BLOCK>().0.split_first()?;
+    let mut maxima = *first;
+    for block in others {
+        for (maximum, &value) in maxima.iter_mut().zip(block) {
+            *maximum = if value > *maximum { value } else { *maximum };
+        }
+    }
+    let exceeded = |least: &T| maxima.iter().filter(|&maximum| maximum > least).count() >= k;
+    maxima.iter().copied().filter(exceeded).reduce(|a, b| if b > a { b } else { a })
 }
 
 /// Keeps the `k` best and returns the lowest of their values.

@@ -3,19 +3,21 @@
 use std::io::{self, IoSlice};
 use std::os::fd::AsFd;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use bytes::{Buf, BytesMut};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::{Sleep, sleep};
+use tokio_util::io::poll_read_buf;
 
 use super::Activity;
 use crate::engine::set_receive_low_water;
 
-/// Waiting for less than this saves too little. The most stays well inside HTTP/2's windows.
+/// Waiting for less saves too little. Waiting for more would leave the reading until the sending is over.
 const LEAST_AWAITED: usize = 32 << 10;
-const MOST_AWAITED: usize = 1 << 20;
+const MOST_AWAITED: usize = 192 << 10;
 /// The longest that expected bytes are awaited. They may never come, as when a call is cancelled.
 const PATIENCE: Duration = Duration::from_millis(3);
 
@@ -27,11 +29,29 @@ pub struct Socket {
     /// How many bytes must be waiting before the kernel reports the socket as readable.
     low_water: usize,
     patience: Option<Pin<Box<Sleep>>>,
+    /// Read and not yet handed on. It has memory only while a large body arrives.
+    ahead: BytesMut,
 }
 
 impl Socket {
     pub fn new(stream: TcpStream, activity: Activity, buffered_above: usize) -> Self {
-        Self { stream, activity, buffered_above, low_water: 1, patience: None }
+        Self { stream, activity, buffered_above, low_water: 1, patience: None, ahead: BytesMut::new() }
+    }
+
+    /// HTTP/2 and TLS ask for one small frame at a time, which would take a system call for each.
+    fn read_buffered(&mut self, context: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        if self.ahead.is_empty() {
+            if self.buffered_above == 0 || self.activity.expected() < LEAST_AWAITED {
+                self.ahead = BytesMut::new();
+                return Pin::new(&mut self.stream).poll_read(context, buffer);
+            }
+            self.ahead.reserve(MOST_AWAITED);
+            ready!(poll_read_buf(Pin::new(&mut self.stream), context, &mut self.ahead))?;
+        }
+        let taken = self.ahead.len().min(buffer.remaining());
+        buffer.put_slice(&self.ahead[..taken]);
+        self.ahead.advance(taken);
+        Poll::Ready(Ok(()))
     }
 
     /// Waking for each packet of a tensor costs several times more than reading the tensor does.
@@ -61,7 +81,7 @@ impl AsyncRead for Socket {
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let before = buffer.filled().len();
-        let read = Pin::new(&mut self.stream).poll_read(context, buffer);
+        let read = self.read_buffered(context, buffer);
         if read.is_pending() {
             self.await_expected_bytes(context);
         } else {

@@ -100,8 +100,8 @@ fn count_digits(text: &[u8]) -> usize {
 fn scan_fraction(text: &[u8]) -> (u64, usize) {
     let Some(window) = text.first_chunk::<24>() else { return scan_fraction_near_end(text) };
     let words = window.as_chunks::<8>().0;
-    let [first, second, third] =
-        [0, 1, 2].map(|word| u64::from_le_bytes(words[word]) ^ (ONES * u64::from(b'0')));
+    let lanes = |word: usize| u64::from_le_bytes(words[word]) ^ (ONES * u64::from(b'0'));
+    let (first, second, third) = (lanes(0), lanes(1), lanes(2));
     // A lane above 9 has its top bit set already or by the addition. Carries reach only later lanes.
     let stops = |lanes: u64| (lanes | lanes.wrapping_add(ONES * 0x76)) & (ONES * 0x80);
     let (stop_1, stop_2, stop_3) = (stops(first), stops(second), stops(third));
