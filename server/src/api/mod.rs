@@ -33,13 +33,13 @@ pub struct ApiOptions {
     #[arg(long, env = "BATON_MAX_BODY_SIZE", value_name = "SIZE", default_value = "256MiB")]
     pub max_body_size: ByteSize,
     /// How long a caller may stall while it sends a request or reads a response
-    #[arg(long, env = "BATON_READ_TIMEOUT", value_name = "TIME", default_value = "30s", value_parser = humantime::parse_duration)]
+    #[arg(long, env = "BATON_READ_TIMEOUT", value_name = "DURATION", default_value = "30s", value_parser = humantime::parse_duration)]
     pub read_timeout: Duration,
     /// How long a connection may stay open with no request
-    #[arg(long, env = "BATON_IDLE_TIMEOUT", value_name = "TIME", default_value = "15m", value_parser = humantime::parse_duration)]
+    #[arg(long, env = "BATON_IDLE_TIMEOUT", value_name = "DURATION", default_value = "15m", value_parser = humantime::parse_duration)]
     pub idle_timeout: Duration,
     /// Ask clients to reconnect after about this long, so that they spread over new servers
-    #[arg(long, env = "BATON_MAX_CONNECTION_AGE", value_name = "TIME", value_parser = humantime::parse_duration)]
+    #[arg(long, env = "BATON_MAX_CONNECTION_AGE", value_name = "DURATION", value_parser = humantime::parse_duration)]
     pub max_connection_age: Option<Duration>,
     /// Let callers load and unload models
     #[arg(long, env = "BATON_ALLOW_MODEL_CONTROL")]

@@ -36,10 +36,10 @@ pub struct ServeOptions {
     #[command(flatten)]
     credentials: CredentialOptions,
     /// How long to keep serving after SIGTERM, while load balancers notice that the server is unready
-    #[arg(long, env = "BATON_DRAIN_DELAY", value_name = "TIME", default_value = "0s", value_parser = humantime::parse_duration, help_heading = "Shutdown")]
+    #[arg(long, env = "BATON_DRAIN_DELAY", value_name = "DURATION", default_value = "0s", value_parser = humantime::parse_duration, help_heading = "Shutdown")]
     drain_delay: Duration,
     /// How long to wait after that for requests to finish
-    #[arg(long, env = "BATON_SHUTDOWN_TIMEOUT", value_name = "TIME", default_value = "20s", value_parser = humantime::parse_duration, help_heading = "Shutdown")]
+    #[arg(long, env = "BATON_SHUTDOWN_TIMEOUT", value_name = "DURATION", default_value = "20s", value_parser = humantime::parse_duration, help_heading = "Shutdown")]
     shutdown_timeout: Duration,
     /// Send traces to this OpenTelemetry collector over OTLP/HTTP, such as http://collector:4318
     #[arg(long, env = "BATON_OTLP_ENDPOINT", value_name = "URL", help_heading = "Telemetry")]

@@ -27,7 +27,13 @@ pub struct Graph {
 pub fn read(path: &Path) -> Result<Graph, Failure> {
     let name = path.file_name().unwrap_or_default().display();
     let invalid = |problem: &dyn std::fmt::Display| {
-        Failure::new(Reason::InvalidModel, format!("{name} is truncated or is not an ONNX model: {problem}"))
+        Failure::new(
+            Reason::InvalidModel,
+            format!(
+                "{name} is truncated or is not an ONNX model ({problem}); copy or export it again. \
+                 A Git LFS pointer needs `git lfs pull`"
+            ),
+        )
     };
     let unreadable = |error| Failure::new(Reason::InvalidModel, format!("cannot read {name}: {error}"));
     let file = File::open(path).map_err(unreadable)?;
