@@ -14,7 +14,7 @@ pub fn check_rows_are_independent(
 ) -> Result<(), String> {
     let unprobed = || "it rejects a batch of made-up inputs, or does not answer it row by row".to_owned();
     let row = |seed, scale| accepted.recipe.engine_inputs(interface, seed, scale).ok_or_else(unprobed);
-    let (subject, tame, high, low) = (&accepted.inputs, &row(2, 1.0)?, &row(1, 1000.0)?, &row(3, -1000.0)?);
+    let (subject, tame, high, low) = (&accepted.inputs, &row(2, 1.0)?, &row(1, EXTREME)?, &row(3, -EXTREME)?);
     let run = |rows: &[&Inputs], keep| run_rows(model, &accepted.outputs, rows, keep).ok_or_else(unprobed);
 
     let alone = run(&[subject], 0)?;
