@@ -3,11 +3,12 @@
 import os
 import secrets
 from collections.abc import Callable, Generator, Iterator
-from typing import Any
+from functools import partial
 
 import pytest
 
-from support import Bucket, Model, Namespace, kubectl
+from storage.proxy import Proxy
+from support import Bucket, Model, Namespace, node
 from support.kubernetes import OPERATOR
 
 
@@ -25,29 +26,21 @@ def bucket() -> Bucket:
 @pytest.fixture
 def namespace(bucket: Bucket) -> Iterator[Namespace]:
     """Enforces the `restricted` Pod Security level, and holds the Secret `s3`."""
-    namespace = Namespace(bucket.prefix)
-    labels = {"pod-security.kubernetes.io/enforce": "restricted"}
-    metadata = {"name": namespace.name, "labels": labels}
-    namespace.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
-    namespace.secret("s3", **bucket.credentials)
-    yield namespace
-    kubectl("delete", "namespace", namespace.name, "--wait=false")
+    with bucket.namespace() as namespace:
+        yield namespace
+
+
+@pytest.fixture
+def proxy(bucket: Bucket) -> Iterator[Proxy]:
+    """Stands between pods and MinIO when a source has `endpoint=proxy.url`."""
+    with node.proxy(bucket) as proxy:
+        yield proxy
 
 
 @pytest.fixture
 def deploy(namespace: Namespace, bucket: Bucket) -> Callable[..., Model]:
-    """`deploy("m", replicas=2)` applies a model that reads the bucket's folder of that name.
-
-    It asks for little CPU, so that many pods fit on a small node.
-    """
-
-    def apply(name: str, **spec: Any) -> Model:
-        model = Model(namespace, name)
-        resources = {"requests": {"cpu": "10m", "memory": "64Mi"}}
-        model.apply(**{"source": bucket.source(name), "resources": resources, **spec})
-        return model
-
-    return apply
+    """`deploy("m", replicas=2)` applies a model that reads the bucket's folder of that name."""
+    return partial(bucket.deploy, namespace)
 
 
 @pytest.hookimpl(wrapper=True)

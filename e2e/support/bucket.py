@@ -10,8 +10,11 @@ import requests
 
 from harness import eventually
 from harness.repository import Content, to_bytes
-from support.kubernetes import Namespace
+from storage.stores import manifest
+from support.kubernetes import Namespace, kubectl
+from support.model import Model
 
+MANIFEST = "baton-manifest.json"
 _BUCKET = "models"
 _MINIO = Namespace("default")
 
@@ -37,6 +40,28 @@ class Bucket:
             **changes,
         }
 
+    @contextmanager
+    def namespace(self) -> Iterator[Namespace]:
+        """A namespace at the `restricted` Pod Security level, with the Secret `s3`."""
+        namespace = Namespace(self.prefix)
+        labels = {"pod-security.kubernetes.io/enforce": "restricted"}
+        metadata = {"name": namespace.name, "labels": labels}
+        namespace.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
+        namespace.secret("s3", **self.credentials)
+        try:
+            yield namespace
+        finally:
+            kubectl("delete", "namespace", namespace.name, "--wait=false")
+            # The namespace's controller waits 5 s, and meanwhile the pods would slow the next test.
+            namespace.kubectl("delete", "im", "--all", "--wait=false")
+
+    def deploy(self, namespace: Namespace, name: str, **spec: Any) -> Model:
+        """Applies a model for the folder `name`. It asks for little, so that many fit on a node."""
+        model = Model(namespace, name)
+        resources = {"requests": {"cpu": "10m", "memory": "64Mi"}}
+        model.apply(**{"source": self.source(name), "resources": resources, **spec})
+        return model
+
     def publish(
         self,
         name: str,
@@ -50,6 +75,10 @@ class Bucket:
         for path, content in {"labels.txt": labels, **(files or {}), "model.onnx": model}.items():
             if content is not None:
                 self.write(f"{name}/{version}/{path}", content)
+
+    def push(self, name: str, version: int, model: Content) -> None:
+        """Uploads as `baton push` does, the manifest first, so that the version need not settle."""
+        self.publish(name, version, model, files={MANIFEST: manifest({"model.onnx": model})})
 
     def write(self, path: str, content: Content) -> None:
         self.s3.put_object(Bucket=_BUCKET, Key=f"{self.prefix}/{path}", Body=to_bytes(content))

@@ -38,6 +38,18 @@ class Model:
     def condition(self, kind: str) -> Any:
         return next((c for c in self.status().get("conditions", []) if c["type"] == kind), {})
 
+    def version(self, number: int) -> Any:
+        """The version's entry in status, or an empty one."""
+        return next((v for v in self.status().get("versions", []) if v["version"] == number), {})
+
+    def plan(self) -> Any:
+        """The plan of the current pod template."""
+        return json.loads(self.namespace.get("configmap", self.plan_name())["data"]["plan.json"])
+
+    def plan_name(self) -> str:
+        pod = self.namespace.get("deployment", self.name)["spec"]["template"]["spec"]
+        return str(pod["volumes"][0]["configMap"]["name"])
+
     def events(self) -> Any:
         about = f"involvedObject.kind=InferenceModel,involvedObject.name={self.name}"
         return self.namespace.items("events", f"--field-selector={about}")
@@ -63,6 +75,14 @@ class Model:
     def report(self, pod: Any) -> Any:
         return requests.get(f"http://{pod['status']['podIP']}:8002/report", timeout=10).json()
 
+    def refresh_volumes(self) -> None:
+        """Has the kubelet show the pods their Secrets now, instead of in a minute or so."""
+        selector, note = f"--selector=baton.dev/model={self.name}", f"refreshed={time.time_ns()}"
+        self.namespace.kubectl("annotate", "pods", selector, "--overwrite", note)
+
+    def loaded(self, pod: Any) -> list[int]:
+        return sorted(e["version"] for e in self.report(pod)["entries"] if e["state"] == "Loaded")
+
     def wait(self, probe: Callable[[], T | None], what: str, timeout: float = 90) -> T:
         """`eventually`, slowed down for probes that run kubectl."""
 
@@ -72,6 +92,29 @@ class Model:
             return result
 
         return eventually(slowly, f"{self.name}: {what}", timeout)
+
+    def wait_for_reason(self, reason: str) -> str:
+        """Waits for `Degraded` to give this reason, and returns its message."""
+
+        def message() -> str | None:
+            degraded = self.condition("Degraded")
+            return degraded["message"] if degraded.get("reason") == reason else None
+
+        return self.wait(message, f"the reason {reason}")
+
+    def wait_for_state(self, version: int, state: str) -> Any:
+        def entry() -> Any:
+            found = self.version(version)
+            return found if found.get("state") == state else None
+
+        return self.wait(entry, f"version {version} to be {state}")
+
+    def wait_for_event(self, reason: str, saying: str = "") -> Any:
+        def event() -> Any:
+            matches = (e for e in self.events() if e["reason"] == reason and saying in e["message"])
+            return next(matches, None)
+
+        return self.wait(event, f"an Event {reason}")
 
     def wait_until_serving(self, version: int, replicas: int | None = None) -> None:
         """Waits for the rollout to end on `version`, and for the Service to take connections."""

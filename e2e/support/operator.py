@@ -1,0 +1,58 @@
+"""The operator's pods."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import requests
+from prometheus_client.openmetrics.parser import text_string_to_metric_families
+
+from harness import eventually
+from support.kubernetes import OPERATOR
+
+DEPLOYMENT = "deployment/baton-operator"
+
+
+def pods() -> Any:
+    return OPERATOR.items("pods", "--selector=app.kubernetes.io/name=baton")
+
+
+def leader() -> Any:
+    """Waits for a pod to hold the Lease, and returns it."""
+
+    def holder() -> Any:
+        name = OPERATOR.get("lease", "baton-operator")["spec"].get("holderIdentity")
+        running = (pod for pod in pods() if "deletionTimestamp" not in pod["metadata"])
+        ready = (pod for pod in running if pod["status"]["containerStatuses"][0]["ready"])
+        return next((pod for pod in ready if pod["metadata"]["name"] == name), None)
+
+    eventually(lambda: all("containerStatuses" in pod["status"] for pod in pods()), "pods", 90)
+    return eventually(holder, "a leader", timeout=90)
+
+
+def metric(pod: Any, name: str, **labels: str) -> float:
+    """The sum of the series of `baton_operator_<name>` that have these labels."""
+    text = requests.get(f"http://{pod['status']['podIP']}:8080/metrics", timeout=10).text
+    values: list[float] = [
+        float(sample.value)
+        for family in text_string_to_metric_families(text)  # type: ignore[no-untyped-call]
+        for sample in family.samples
+        if sample.name == f"baton_operator_{name}" and labels.items() <= sample.labels.items()
+    ]
+    return sum(values)
+
+
+@contextmanager
+def replicas(count: int) -> Iterator[None]:
+    """Runs this many operators inside the block, and one after it."""
+    _scale(count)
+    try:
+        yield
+    finally:
+        _scale(1)
+
+
+def _scale(count: int) -> None:
+    OPERATOR.kubectl("scale", DEPLOYMENT, f"--replicas={count}")
+    OPERATOR.kubectl("rollout", "status", DEPLOYMENT, "--timeout=90s")
+    eventually(lambda: len(pods()) == count, f"{count} operators", timeout=90)
