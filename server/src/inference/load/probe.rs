@@ -5,6 +5,9 @@ use crate::engine::{Inputs, Model, Outputs};
 use crate::lifecycle::interface::Interface;
 use crate::tensor::{Number, Tensor, with_number};
 
+/// Past any threshold that a model might compare a batch with.
+const EXTREME: f64 = 1e30;
+
 /// A row must get the very same answer beside any neighbour, on either side, and nearly that answer alone:
 /// kernels add in another order for another batch size.
 pub fn check_rows_are_independent(
