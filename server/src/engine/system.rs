@@ -9,9 +9,12 @@ pub fn prepare_process() {
     unsafe { std::env::set_var("ORT_DISABLE_TELEMETRY", "1") };
 
     // Sessions run without an arena, which would keep its peak for ever. These settings let glibc reuse a
-    // run's scratch memory in its place, rather than map it and fault it in again each time.
+    // run's scratch memory in its place, rather than map it and fault it in again each time. All threads share
+    // one heap, because `malloc_trim` cannot shrink the others, and each load may land in another.
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    for (setting, value) in [(libc::M_MMAP_THRESHOLD, 32 << 20), (libc::M_TRIM_THRESHOLD, 64 << 20)] {
+    for (setting, value) in
+        [(libc::M_MMAP_THRESHOLD, 32 << 20), (libc::M_TRIM_THRESHOLD, 64 << 20), (libc::M_ARENA_MAX, 1)]
+    {
         // SAFETY: `mallopt` takes plain integers and ignores values that it does not support.
         unsafe { libc::mallopt(setting, value) };
     }
