@@ -113,6 +113,16 @@ def test_a_hung_pod_is_named_and_delays_no_other_model(bucket, deploy):
     hung.wait_for_reason("Healthy")
 
 
+@pytest.mark.full
+def test_an_autoscaler_drives_the_replicas(namespace, bucket, deploy):
+    bucket.push("m", 1, models.times(1))
+    model = deploy("m")
+    # With no metrics, an autoscaler still enforces its minimum.
+    namespace.kubectl("autoscale", "im/m", "--min=2", "--max=3")
+    model.wait_until_serving(1, replicas=2)
+    assert model.status()["readyReplicas"] == 2
+
+
 def evict(namespace, pod):
     name = pod["metadata"]["name"]
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}

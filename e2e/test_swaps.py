@@ -128,7 +128,7 @@ def test_storage_faults_unload_nothing_and_one_pod_lists(bucket, serving, proxy)
         for rule, reason in [
             (error(403, "AccessDenied"), "AccessDenied"),
             (error(500, "InternalError"), "StorageUnavailable"),
-            (empty_listing, "NoVersions"),
+            (empty_listing, "SourceChanged"),
         ]:
             proxy.rule = rule
             model.wait_for_reason(reason)
