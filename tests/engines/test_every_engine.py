@@ -150,8 +150,9 @@ def test_with_one_thread_no_helper_shares_a_run(start, runtime):
         return times if sum(times) > 0.5 else None
 
     times = eventually(spent, "half a second of work")
-    # Two workers take turns: the scheduler keeps a spare one.
-    assert sum(sorted(times)[-2:]) > 0.85 * sum(times)
+    # OpenVINO has a thread of its own. ONNX Runtime runs on the worker and its spare, in turns.
+    runners = 1 if runtime else 2
+    assert sum(sorted(times)[-runners:]) > 0.85 * sum(times)
 
 
 @pytest.mark.full

@@ -94,8 +94,12 @@ impl Session for Requests {
                     .map_err(|error| RunError::Rejected(error.0))?;
             }
         }
-        // SAFETY: this thread alone has the request, and the inputs outlive the call.
-        check(unsafe { sys::ov_infer_request_infer(request.ptr()) })?;
+        // The blocking call would tie each thread to one stream, and wait for it while another is idle.
+        // SAFETY: this thread alone has the request, and the inputs outlive the wait.
+        unsafe {
+            check(sys::ov_infer_request_start_async(request.ptr()))?;
+            check(sys::ov_infer_request_wait(request.ptr()))?;
+        }
         let tensors = outputs.iter().map(|&index| self.output(&request, index)).collect::<Result<_, _>>()?;
         // A request that failed is dropped instead, with whatever state the failure left in it.
         self.idle.lock().push(request);
