@@ -53,12 +53,16 @@ impl Listeners {
         ]))
     }
 
+    pub fn addresses(&self) -> [SocketAddr; 3] {
+        self.0.each_ref().map(|listener| listener.1)
+    }
+
     /// Says where the server listens, and hands the sockets to the current runtime.
     pub fn announce(
         self,
         options: &ListenOptions,
     ) -> Result<[tokio::net::TcpListener; 3], super::ServeError> {
-        let [http, grpc, admin] = self.0.each_ref().map(|listener| listener.1);
+        let [http, grpc, admin] = self.addresses();
         tracing::info!(%http, %grpc, %admin, "listening");
         if let Some(path) = &options.address_file {
             let addresses = serde_json::json!({ "http": http, "grpc": grpc, "admin": admin });

@@ -3,6 +3,7 @@
 mod credentials;
 mod gauges;
 mod listeners;
+mod summary;
 
 use std::io;
 use std::sync::Arc;
@@ -15,12 +16,14 @@ use tokio_util::sync::CancellationToken;
 
 use self::credentials::{CredentialError, CredentialOptions, Credentials};
 use self::listeners::{ListenError, ListenOptions, Listeners};
+use self::summary::Summary;
 use crate::api::net::{Connections, Protocol};
 use crate::api::{Api, ApiOptions, admin, v2};
 use crate::engine::Engines;
 use crate::inference::{Inference, Loader};
 use crate::lifecycle::{self, Lifecycle};
 use crate::scheduler::{Scheduler, SchedulerOptions};
+use crate::telemetry::logs::LogFormat;
 use crate::telemetry::traces::Tracer;
 
 #[derive(Debug, clap::Args)]
@@ -66,7 +69,7 @@ pub enum ServeError {
 ///
 /// The calling thread accepts connections and answers the admin port. Storage and loading have a runtime of
 /// their own, connections have a thread for each core, and the scheduler has its workers.
-pub fn serve(options: ServeOptions) -> Result<(), ServeError> {
+pub fn serve(options: ServeOptions, logs: LogFormat) -> Result<(), ServeError> {
     let listeners = Listeners::bind(&options.listen)?;
     let credentials = Credentials::read(options.credentials)?;
     let tracer = options.otlp_endpoint.as_deref().map(Tracer::new).transpose()?;
@@ -93,6 +96,7 @@ pub fn serve(options: ServeOptions) -> Result<(), ServeError> {
     }));
     let connections = Connections::start(api, credentials.tls.clone(), listeners::connection_limit())?;
     gauges::register(api, connections);
+    let summary = Summary { api, addresses: listeners.addresses(), tls: credentials.tls.is_some() };
     control.spawn(credentials.follow());
 
     let front = Builder::new_current_thread().enable_all().build()?;
@@ -103,6 +107,9 @@ pub fn serve(options: ServeOptions) -> Result<(), ServeError> {
         tokio::spawn(connections.listen(http, Protocol::Http));
         tokio::spawn(connections.listen(grpc, Protocol::Grpc));
         tokio::spawn(admin::serve(api, admin));
+        if matches!(logs, LogFormat::Text) {
+            control.spawn(summary.print_when_ready());
+        }
         tokio::select! {
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}

@@ -5,10 +5,14 @@ use std::process::ExitCode;
 
 use baton_rollout::Failure;
 
+use crate::app::ServeError;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
     Model(#[from] Failure),
+    #[error(transparent)]
+    Serve(#[from] ServeError),
     #[error("{doing}: {source}")]
     Io { doing: String, source: io::Error },
     /// The server answered with an error, or with something that Baton would not say.
@@ -31,7 +35,7 @@ impl Error {
 
     pub fn exit_code(&self) -> ExitCode {
         ExitCode::from(match self {
-            Self::Model(_) | Self::Io { .. } | Self::Refused(_) | Self::Unhealthy(_) => 1,
+            Self::Model(_) | Self::Serve(_) | Self::Io { .. } | Self::Refused(_) | Self::Unhealthy(_) => 1,
             Self::Usage(_) => 2,
             Self::Unreachable(_) => 3,
         })

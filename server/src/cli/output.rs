@@ -16,6 +16,8 @@ pub struct Output {
 }
 
 impl Output {
+    pub const TEXT: Self = Self { json: false };
+
     /// Prints a result in the form that was asked for.
     pub fn print(self, json: &Value, lines: &[String]) -> Result<(), Error> {
         if self.json { print(format!("{json:#}\n").as_bytes()) } else { print_lines(lines) }
@@ -47,4 +49,26 @@ pub fn print(bytes: &[u8]) -> Result<(), Error> {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(Error::io("cannot print")(error)),
         _ => Ok(()),
     }
+}
+
+/// Rows as lines, in aligned columns.
+pub fn table(rows: impl IntoIterator<Item = Vec<String>>) -> Vec<String> {
+    let mut table = comfy_table::Table::new();
+    table.load_style(comfy_table::presets::NOTHING);
+    for row in rows {
+        table.add_row(row.iter().map(|cell| printable(cell)));
+    }
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    table.trim_fmt().lines().map(String::from).collect()
+}
+
+pub fn indented(lines: Vec<String>) -> impl Iterator<Item = String> {
+    lines.into_iter().map(|line| format!("  {line}"))
+}
+
+/// `count` and a noun that agrees with it.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -67,14 +67,16 @@ impl Workbench {
 
     /// Loads the only model at `path` with the default runtime. Its files are the servable's `bundle`.
     pub fn load_only(&self, path: &str) -> Result<Servable, Failure> {
-        match &self.find(path)?[..] {
-            [only] => self.load(only, self.fetch(only)?, &Runtime::default()),
-            all => {
-                let example = format!("{}/{}", path.trim_end_matches('/'), all[0].name);
-                let message = format!("{path} holds {} models; name one, as in {example}", all.len());
-                Err(Failure::new(Reason::InvalidSource, message))
-            }
-        }
+        let only = self.find_only(path)?;
+        self.load(&only, self.fetch(&only)?, &Runtime::default())
+    }
+
+    pub fn find_only(&self, path: &str) -> Result<Found, Failure> {
+        <[Found; 1]>::try_from(self.find(path)?).map(|[only]| only).map_err(|all| {
+            let example = format!("{}/{}", path.trim_end_matches('/'), all[0].name);
+            let message = format!("{path} holds {} models; name one, as in {example}", all.len());
+            Failure::new(Reason::InvalidSource, message)
+        })
     }
 
     /// The models at `path`, at least one. It is anything that `baton serve` takes, or one version's folder.
@@ -83,7 +85,7 @@ impl Workbench {
         let store = self.repository.store(&source, scope)?;
         let listings = self.block_on(store.scan())?;
         if listings.is_empty() {
-            return Err(no_model(path));
+            return Err(Failure::new(Reason::NoVersions, format!("{path} holds no model; {EXPECTED}")));
         }
         let found = |(name, listing): (String, Result<Listing, Failure>)| {
             let listed = listing.and_then(|listing| choose(listing, version, &name));
@@ -139,10 +141,10 @@ fn choose(listing: Listing, named: Option<Version>, model: &str) -> Result<Liste
         Some(version) => {
             Failure::new(Reason::VersionNotFound, format!("{model} has no files for version {version}"))
         }
-        None => no_model(model),
+        None => {
+            let ignored = listing.ignored.iter().take(5).map(|entry| format!(", not {model}/{entry}"));
+            let place = format!("{model}/1/model.onnx{}", String::from_iter(ignored));
+            Failure::new(Reason::NoVersions, format!("it has no version folder; a server expects {place}"))
+        }
     })
-}
-
-fn no_model(place: &str) -> Failure {
-    Failure::new(Reason::NoVersions, format!("{place} holds no model; {EXPECTED}"))
 }

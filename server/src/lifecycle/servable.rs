@@ -19,6 +19,8 @@ pub struct Servable {
     pub runner: Arc<Runner>,
     /// Why requests are never merged, if they are not.
     pub unmerged_because: Option<String>,
+    /// The number of the recipe for made-up inputs that it accepted, if any.
+    pub recipe: Option<usize>,
     pub metrics: Arc<VersionMetrics>,
     /// Dropped after the runner, since the engine may have mapped its files.
     pub bundle: Bundle,

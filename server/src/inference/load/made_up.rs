@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use crate::engine::{Inputs, Interrupt, Model, Outputs, RunError};
 use crate::inference::Input;
+use crate::lifecycle::Servable;
 use crate::lifecycle::interface::{Field, Interface};
 use crate::tensor::{DataType, Number, Shape, StringsBuilder, Tensor, element_count, with_number};
 
@@ -14,7 +15,7 @@ const TIME_LIMIT: Duration = Duration::from_secs(5);
 const MAX_ELEMENTS: usize = 1 << 22;
 
 /// How to make inputs up.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Recipe {
     /// The size of each dynamic dimension but the first.
     length: i64,
@@ -65,19 +66,22 @@ fn run_within_limit(model: &Model, inputs: &Inputs, outputs: &[usize]) -> Result
     })
 }
 
-/// Plausible values for each required input, in the order to try them.
-pub fn made_up_inputs(interface: &Interface) -> impl Iterator<Item = Vec<Input>> {
-    RECIPES.into_iter().filter_map(|recipe| {
-        let input = |field: &Field| {
-            let tensor = recipe.tensor(field.datatype, recipe.shape(field), 0, 1.0)?;
-            Some(Input { name: field.name.clone(), tensor })
-        };
-        interface.required_inputs().map(input).collect()
-    })
+/// Inputs like those that the version accepted when it loaded, if it accepted any.
+pub fn made_up_inputs(servable: &Servable) -> Option<Vec<Input>> {
+    let recipe = RECIPES[servable.recipe?];
+    let input = |field: &Field| {
+        let tensor = recipe.tensor(field.datatype, recipe.shape(field), (field.slot as u64) << 8, 1.0)?;
+        Some(Input { name: field.name.clone(), tensor })
+    };
+    servable.interface.required_inputs().map(input).collect()
 }
 
 impl Recipe {
     pub const PLAIN: Self = RECIPES[1];
+
+    pub fn number(self) -> Option<usize> {
+        RECIPES.iter().position(|&recipe| recipe == self)
+    }
 
     /// One row. Seeds that differ in their lowest bit give opposite integers, booleans and words.
     pub fn engine_inputs(self, interface: &Interface, seed: u64, scale: f64) -> Option<Inputs> {

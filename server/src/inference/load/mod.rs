@@ -61,6 +61,7 @@ impl Loader {
             interface,
             runner: Runner::new(model.session, settings, self.scheduler.clone(), metrics.clone()),
             unmerged_because: merging.err(),
+            recipe: accepted.as_ref().and_then(|accepted| accepted.recipe.number()),
             metrics,
             bundle,
         };
