@@ -2,7 +2,7 @@
 
 import json
 
-from harness import baton, models
+from harness import baton, eventually, models
 from harness.config import Config, wait_for_state
 
 
@@ -51,3 +51,34 @@ def test_an_empty_source(serve, repository):
     result = status(serve(repository))
     assert result.returncode == 1
     assert "<model>/<number>/model.onnx" in result.stdout
+
+
+def test_a_pod(serve, repository, tmp_path):
+    repository.publish("m", 1, models.times(1))
+    repository.publish("m", 2, models.times(2))
+    repository.publish("m", 3, b"\x08\x07 no model")
+    plan = {"format": 1, "number": 1, "model": "m", "source": {"uri": str(repository.root / "m")}}
+    path = repository.write("plan.json", json.dumps(plan))
+    pod = serve(plan=path, ready=False, settle=None)
+    assert "not ready" in status(pod).stderr
+
+    entries = [
+        {
+            "id": str(listed["version"]),
+            "version": listed["version"],
+            "fingerprint": listed["fingerprint"],
+            "runtime": {},
+            "stage": {"name": "Loading" if listed["version"] == 3 else "Serving"},
+        }
+        for listed in pod.get_admin("/listing").json()["Ok"]["versions"]
+    ]
+    split = [{"version": 2, "percent": 25}, {"version": 1, "percent": 75}]
+    plan |= {"number": 2, "entries": entries, "routes": {"default": split, "labels": {"old": 1}}}
+    repository.write("plan.json", json.dumps(plan))
+    expected = [
+        ["m", "3", "Failed", "0%", "-"],
+        ["m", "2", "Loaded", "25%", "-"],
+        ["m", "1", "Loaded", "75%", "old"],
+    ]
+    eventually(lambda: cells(status(pod), 5)[1:] == expected, "the pod to apply the plan")
+    assert "Version 3: model.onnx is truncated" in status(pod).stdout

@@ -40,8 +40,9 @@ fn facts(findings: &Findings) -> Vec<Vec<String>> {
         let Labels { count, first, .. } = &alike[0];
         let owners = Vec::from_iter(alike.iter().map(|it| &*it.output)).join(", ");
         let owners = if alike.len() == outputs.len() { String::new() } else { format!(" for {owners}") };
-        let more = if *count > first.len() { ", ..." } else { "" };
-        add("Labels", format!("{count}{owners}: {}{more}", first.join(", ")));
+        let comma = if first.iter().any(|label| label.contains(',')) { "; " } else { ", " };
+        let more = if *count > first.len() { format!("{comma}...") } else { String::new() };
+        add("Labels", format!("{count}{owners}: {}{more}", first.join(comma)));
     }
     add("Files", format!("{}, digest {:.12}", ByteSize(findings.file_bytes), findings.digest));
     add("Memory", format!("{}, loaded in {}", ByteSize(findings.memory_bytes), time(findings.load_seconds)));
