@@ -1527,7 +1527,7 @@ spec:
                 default: false
                 description: >-
                   Freezes the choice of versions and stops listing the source. Pods go on serving
-                  and scaling.
+                  and scaling, and a shadow or canary pauses.
                 type: boolean
               swap:
                 default: AvailabilityPreserving

@@ -112,6 +112,32 @@ def test_users_approve_force_and_go_back(digits):
         load.wait_for_version(2)
 
 
+@pytest.mark.full
+def test_a_canary_that_nobody_judges_gets_no_requests(bucket, deploy):
+    bucket.push("m", 1, models.times(1))
+    model = deploy("m", rollout={"canary": {"steps": [50], "minRequests": 10**9}})
+    model.wait_until_serving(1, replicas=1)
+    bucket.push("m", 2, models.times(2))
+
+    with closing(model.client()) as client:
+
+        def wait_for_answers_from(*versions):
+            def answering():
+                return {client.infer("m", X).version for _ in range(50)}
+
+            model.wait(lambda: answering() == set(versions), f"answers from {versions}")
+
+        wait_for_answers_from(1, 2)
+        for freeze, thaw in [
+            ({"suspend": True}, {"suspend": False}),
+            ({"image": "localhost/absent:1"}, {"image": None}),
+        ]:
+            model.patch(**freeze)
+            wait_for_answers_from(1)
+            model.patch(**thaw)
+            wait_for_answers_from(1, 2)
+
+
 def test_a_split_holds_on_one_connection_and_for_a_key_on_every_pod(bucket, deploy):
     for version in (1, 2):
         bucket.push("m", version, models.times(version))

@@ -79,7 +79,8 @@ pub struct InferenceModelSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 512))]
     pub image: Option<String>,
-    /// Freezes the choice of versions and stops listing the source. Pods go on serving and scaling.
+    /// Freezes the choice of versions and stops listing the source. Pods go on serving and scaling, and
+    /// a shadow or canary pauses.
     #[serde(default)]
     pub suspend: bool,
     #[serde(default)]

@@ -1,6 +1,7 @@
 //! How does the cluster come to match the resource? Every write is made here.
 
 mod apply;
+mod decide;
 mod error;
 mod metrics;
 mod nudge;

@@ -37,20 +37,7 @@ impl Nudges {
         plan: u64,
         replicas: &[Replica],
     ) -> Option<Duration> {
-        let api = operator.api::<Pod>(model);
-        let patch = Patch::Merge(
-            json!({"metadata": {"annotations": {ANNOTATION: format!("{plan} {}", Timestamp::now())}}}),
-        );
-        let (api, patch) = (&api, &patch);
-        stream::iter(self.due(plan, replicas, Instant::now()))
-            .for_each_concurrent(AT_ONCE, |pod| async move {
-                match api.patch_metadata(&pod, &PatchParams::default(), patch).await {
-                    Ok(_) => operator.metrics.wrote("Pod"),
-                    Err(kube::Error::Api(status)) if status.is_not_found() => {}
-                    Err(error) => warn!(pod, %error, "cannot annotate a pod, so its plan will be late"),
-                }
-            })
-            .await;
+        annotate(operator, model, plan, self.due(plan, replicas, Instant::now())).await;
         self.sent.values().map(|(at, wait)| wait.saturating_sub(at.elapsed())).min()
     }
 
@@ -76,6 +63,23 @@ impl Nudges {
         }
         due
     }
+}
+
+pub async fn annotate(operator: &Operator, model: &InferenceModel, plan: u64, pods: Vec<String>) {
+    let api = operator.api::<Pod>(model);
+    let patch = Patch::Merge(
+        json!({"metadata": {"annotations": {ANNOTATION: format!("{plan} {}", Timestamp::now())}}}),
+    );
+    let (api, patch) = (&api, &patch);
+    stream::iter(pods)
+        .for_each_concurrent(AT_ONCE, |pod| async move {
+            match api.patch_metadata(&pod, &PatchParams::default(), patch).await {
+                Ok(_) => operator.metrics.wrote("Pod"),
+                Err(kube::Error::Api(status)) if status.is_not_found() => {}
+                Err(error) => warn!(pod, %error, "cannot annotate a pod, so its plan will be late"),
+            }
+        })
+        .await;
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use kube::ResourceExt;
 use kube::api::{DeleteParams, PostParams, Preconditions};
 use tracing::{info, warn};
 
-use super::{Error, Operator};
+use super::{Error, Operator, decide};
 use crate::api::InferenceModel;
 use crate::observe::{Owned, revision_of};
 use crate::render::{self, PLAN_KEY, Revision};
@@ -74,6 +74,17 @@ impl Plans<'_> {
         self.write(last.revision.clone(), plan, last.resource_version.clone()).await
     }
 
+    /// Makes an older revision's plan safe to leave alone. Returns its new number, if that changed it.
+    pub async fn freeze(&self, id: &str) -> Result<Option<u64>, Error> {
+        let Some((map, last)) = self.cached(id).zip(self.of_revision(id)) else { return Ok(None) };
+        let plan = decide::frozen(&last);
+        if plan == last {
+            return Ok(None);
+        }
+        self.store(&ConfigMap { data: Some(render::plan_data(&plan)), ..map.clone() }, &plan).await?;
+        Ok(Some(plan.number))
+    }
+
     pub fn of_revision(&self, id: &str) -> Option<Plan> {
         read(self.cached(id)?)
     }
@@ -109,16 +120,21 @@ impl Plans<'_> {
     }
 
     async fn write(&self, revision: Revision, plan: Plan, replaces: Option<String>) -> Result<Stored, Error> {
-        let api = self.operator.api::<ConfigMap>(self.model);
         let mut map = render::plan_map(self.model, &revision, &plan);
         map.metadata.resource_version = replaces;
+        let resource_version = self.store(&map, &plan).await?.resource_version();
+        Ok(Stored { revision, plan, resource_version })
+    }
+
+    async fn store(&self, map: &ConfigMap, plan: &Plan) -> Result<ConfigMap, Error> {
+        let (api, name) = (self.operator.api::<ConfigMap>(self.model), map.name_any());
         let written = match map.metadata.resource_version {
-            Some(_) => api.replace(&map.name_any(), &PostParams::default(), &map).await?,
-            None => api.create(&PostParams::default(), &map).await?,
+            Some(_) => api.replace(&name, &PostParams::default(), map).await?,
+            None => api.create(&PostParams::default(), map).await?,
         };
         self.operator.metrics.wrote("ConfigMap");
-        info!(number = plan.number, revision = revision.id, "wrote a plan");
-        Ok(Stored { revision, plan, resource_version: written.resource_version() })
+        info!(name, number = plan.number, "wrote a plan");
+        Ok(written)
     }
 }
 

@@ -1,9 +1,10 @@
 //! One pass over one model: its plan, its objects, the next decision about versions, and its status.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use baton_rollout::{Observed, Plan, Replica};
+use baton_rollout::{Decision, Observed, Replica};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
@@ -13,10 +14,10 @@ use kube::runtime::controller::Action;
 use serde_json::json;
 
 use super::apply::Applier;
-use super::nudge::Nudges;
+use super::nudge::{self, Nudges};
 use super::plans::{Plans, Stored};
 use super::publish::{self, Publisher};
-use super::{Context, Error, Operator};
+use super::{Context, Error, Operator, decide};
 use crate::api::{InferenceModel, InferenceModelStatus};
 use crate::observe::{Bell, Fleet, ModelKey, MountFailures, Owned, revision_of};
 use crate::render::{self, Deployed, Revision};
@@ -104,12 +105,16 @@ impl Pass<'_> {
             .iter()
             .cloned()
             .partition(|pod| revision_of(pod.as_ref()) == Some(&stored.revision.id));
+        self.freeze(&older).await?;
         let fleet = self.follow(&mut memory.fleet, &stored.revision, &pods);
         if fleet.is_warming_up() {
             return Ok(TICK_WHILE_PROGRESSING);
         }
         let replicas: Vec<_> = pods.iter().map(|pod| fleet.replica(pod)).collect();
-        let (next, versions, events) = self.decide(&stored.plan, fleet, &replicas);
+        let listing = fleet.listing();
+        let observed = Observed { listing: listing.as_deref(), replicas: &replicas };
+        let Decision { plan: next, status: versions, events } =
+            decide::next(&self.model.spec, observed, &stored.plan, self.now.as_millisecond().unsigned_abs());
         let number = next.number;
         if next != stored.plan {
             memory.stored = Some(self.plans.replace(&stored, next).await?);
@@ -226,25 +231,17 @@ impl Pass<'_> {
         fleet
     }
 
-    fn decide(
-        &self,
-        last: &Plan,
-        fleet: &Fleet,
-        replicas: &[Replica],
-    ) -> (Plan, baton_rollout::Status, Vec<baton_rollout::Event>) {
-        let spec = &self.model.spec;
-        let listing = fleet.listing();
-        let observed = Observed { listing: listing.as_deref(), replicas };
-        let now = self.now.as_millisecond().unsigned_abs();
-        if spec.suspend || spec.replicas == 0 {
-            return (last.clone(), baton_rollout::describe(&spec.intent(), observed, last), Vec::new());
+    /// Nobody judges the pods of an older revision, however long they live.
+    async fn freeze(&self, older: &[Arc<Pod>]) -> Result<(), Error> {
+        let revisions: BTreeSet<_> = older.iter().filter_map(|pod| revision_of(pod.as_ref())).collect();
+        for id in revisions {
+            if let Some(number) = self.plans.freeze(id).await? {
+                let pods = older.iter().filter(|pod| revision_of(pod.as_ref()) == Some(id));
+                nudge::annotate(self.operator, self.model, number, pods.map(|pod| pod.name_any()).collect())
+                    .await;
+            }
         }
-        let mut decision = baton_rollout::plan(&spec.intent(), observed, last, now);
-        if decision.plan.source.settle != spec.source.settle {
-            decision.plan.source.settle = spec.source.settle;
-            decision.plan.number = last.number + 1;
-        }
-        (decision.plan, decision.status, decision.events)
+        Ok(())
     }
 
     fn served_by(&self, pods: &[Arc<Pod>]) -> Option<baton_rollout::Version> {

@@ -79,7 +79,7 @@ async fn list(client: AdminClient, mut assigned: watch::Receiver<Assignment>, la
             Err(AskError::Connection) => None,
             Err(error) => Some(Err(Failure::new(
                 Reason::StorageUnavailable,
-                format!("a pod was asked to list the source, but {error}"),
+                format!("the pod at {} was asked to list the source: {error}", pod.ip()),
             ))),
         };
         failed = listing

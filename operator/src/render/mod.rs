@@ -64,14 +64,17 @@ pub fn disruption_budget(model: &InferenceModel, stuck: usize) -> Value {
 }
 
 pub fn plan_map(model: &InferenceModel, revision: &Revision, plan: &Plan) -> ConfigMap {
-    let text = serde_json::to_string(plan).expect("a plan is valid JSON");
     let mut map = ConfigMap {
         metadata: ObjectMeta { name: Some(revision.plan_map_name(model)), ..metadata(model) },
-        data: Some([(PLAN_KEY.into(), text)].into()),
+        data: Some(plan_data(plan)),
         ..ConfigMap::default()
     };
     map.labels_mut().insert(REVISION_LABEL.into(), revision.id.clone());
     map
+}
+
+pub fn plan_data(plan: &Plan) -> BTreeMap<String, String> {
+    [(PLAN_KEY.into(), serde_json::to_string(plan).expect("a plan is valid JSON"))].into()
 }
 
 /// A short hash, for telling whether something changed.

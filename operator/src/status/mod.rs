@@ -5,7 +5,7 @@ mod problem;
 
 use std::sync::Arc;
 
-use baton_rollout::{Swap, Version};
+use baton_rollout::{Swap, Version, VersionStatus};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
@@ -61,7 +61,7 @@ pub fn compute(model: &InferenceModel, facts: &Facts<'_>, now: Timestamp) -> Inf
         conditions: conditions(verdicts, model.metadata.generation, model.status.as_ref(), now),
         observed_generation: model.metadata.generation,
         serving_version: facts.serving_version(),
-        versions: facts.versions.versions.clone(),
+        versions: facts.versions.versions.iter().map(printable).collect(),
         replicas: facts.pods.len() as i32,
         ready_replicas: facts.ready_pods(),
         selector: Some(format!("{MODEL_LABEL}={name}")),
@@ -117,6 +117,10 @@ impl Facts<'_> {
     fn serving_version(&self) -> Option<Version> {
         self.served_by_older_pods.or(self.versions.serving_version)
     }
+}
+
+fn printable(version: &VersionStatus) -> VersionStatus {
+    VersionStatus { message: version.message.as_deref().map(clip), ..version.clone() }
 }
 
 /// Most urgent first, one of each reason. Crashes come last, since the planner often knows their cause.
