@@ -2,9 +2,12 @@
 
 import json
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
+from skl2onnx import to_onnx
+from sklearn.ensemble import ExtraTreesClassifier
 
 from harness import Load, Refused, eventually, models
 from harness.config import Config, wait_for_state
@@ -36,9 +39,49 @@ def test_a_model_that_fits_once_swaps_only_by_unloading_first(serve, repository,
     assert server.stop() == 0
 
 
+def convolutions():
+    """Nine layers of 4.5 MiB, each with a normalisation that the engine folds in."""
+    layers = "".join(
+        f"""c{n} = Conv<pads = [1, 1, 1, 1]>(x{n}, w{n})
+        x{n + 1} = BatchNormalization(c{n}, ones, ones, ones, ones)
+        """
+        for n in range(9)
+    )
+    random = np.random.default_rng(0)
+    weights = {f"w{n}": random.random((352, 352, 3, 3), np.float32) for n in range(9)}
+    graph = f"g (float[n, 352, 4, 4] x0) => (float[n, 352, 4, 4] x9) {{ {layers} }}"
+    return models.parse(graph, ones=np.ones(352, np.float32), **weights)
+
+
+def forest():
+    random = np.random.default_rng(0)
+    x = random.random((4000, 4), np.float32)
+    trees = ExtraTreesClassifier(20, random_state=0).fit(x, random.integers(0, 3, len(x)))
+    return to_onnx(trees, x[:1], options={"zipmap": False})
+
+
+@pytest.mark.parametrize("build", [lambda: models.times(1, megabytes=40), convolutions, forest])
+def test_the_estimate_covers_the_loading_peak(serve, repository, build):
+    def mebibytes(field):
+        text = Path(f"/proc/{server.process.pid}/status").read_text()
+        return int(re.search(rf"{field}:\s+(\d+)", text)[1]) / 1024
+
+    repository.publish("first", 1, models.times(1))
+    server = serve(repository)
+    before = mebibytes("RssAnon")
+    repository.publish("m", 1, build())
+    server.wait_for_versions("m", 1, timeout=120)
+    peak = mebibytes("VmHWM") - mebibytes("RssFile") - before
+
+    refusing = serve(repository.root / "m", memory_limit="1MiB", ready=False)
+    eventually(lambda: refusing.report()["models"], "the model to be found")
+    message = wait_for_state(refusing, 1, "Failed")["message"]
+    assert peak < float(re.search(r"needs about ([\d.]+) MiB", message)[1]) < 2 * peak + 64
+
+
 def test_a_refused_load_is_retried_when_there_is_room(serve, repository):
     repository.publish("first", 1, models.times(1, megabytes=60))
-    server = serve(repository, memory_limit="190MiB", retry_backoff="50ms")
+    server = serve(repository, memory_limit="215MiB", retry_backoff="50ms")
     repository.publish("m", 1, models.times(1, megabytes=60))
     eventually(lambda: server.metric("baton_model_problem", reason="InsufficientMemory"), "refusal")
     repository.remove("first")

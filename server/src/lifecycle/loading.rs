@@ -49,8 +49,7 @@ pub(super) struct Loaded {
 
 impl Loading {
     pub fn new(options: &Options, folder: &Path, loader: Loader) -> Self {
-        let flag = options.memory_limit.map(|size| size.as_u64());
-        let limit = flag.into_iter().chain(resources::memory_limit()).min();
+        let limit = options.memory_limit.map(|size| size.as_u64()).or_else(resources::memory_limit);
         Self {
             loader,
             fetches: Semaphore::new(FETCHES_AT_ONCE),
@@ -78,14 +77,15 @@ impl Loading {
 
     pub async fn load(&self, load: Load) -> Result<Loaded, Failure> {
         let permit = self.loads.acquire_many(if load.alone { self.load_concurrency } else { 1 }).await;
-        let (_permit, _reservation) = match self.memory.reserve(&load) {
+        let estimate = self.memory.estimate(&load.bundle).await?;
+        let (_permit, _reservation) = match self.memory.reserve(&load, estimate) {
             Ok(reservation) => (permit, reservation),
             // It gets a second look once other loads have ended and spare memory has been given back.
             Err(_) => {
                 drop(permit);
                 let permit = self.loads.acquire_many(self.load_concurrency).await;
                 tokio::task::spawn_blocking(release_memory).await.map_err(super::lost_task)?;
-                (permit, self.memory.reserve(&load)?)
+                (permit, self.memory.reserve(&load, estimate)?)
             }
         };
         let _marker = self.crashes.mark(&load.model, &load.entry.id, &load.bundle.digest);

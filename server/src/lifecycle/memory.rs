@@ -8,10 +8,9 @@ use bytesize::ByteSize;
 use parking_lot::Mutex;
 
 use super::loading::Load;
+use crate::engine::loading_peak;
+use crate::repository::Bundle;
 use crate::telemetry::resources::memory_in_use;
-
-/// For the session itself, its warm-up, and the engine's start on the first load.
-const OVERHEAD_BYTES: u64 = 16 << 20;
 
 const MAX_REMEMBERED: usize = 100;
 
@@ -36,10 +35,15 @@ impl Memory {
         Self { limit, reserved: AtomicU64::new(0), oversized: Mutex::default() }
     }
 
-    pub fn reserve(&self, load: &Load) -> Result<Reservation<'_>, Failure> {
+    /// The load's peak, or zero if there is no limit to hold it against.
+    pub async fn estimate(&self, bundle: &Bundle) -> Result<u64, Failure> {
+        let (Some(_), bundle) = (self.limit, bundle.clone()) else { return Ok(0) };
+        let peak = tokio::task::spawn_blocking(move || loading_peak(&bundle.model_path, bundle.bytes));
+        peak.await.map_err(super::lost_task)
+    }
+
+    pub fn reserve(&self, load: &Load, estimate: u64) -> Result<Reservation<'_>, Failure> {
         let Some(limit) = self.limit else { return Ok(Reservation(self, 0)) };
-        let model_file = load.bundle.model_path.metadata().map_or(0, |metadata| metadata.len());
-        let estimate = peak_estimate(model_file, load.bundle.bytes);
         let needed = match load.measured {
             // It has fitted before. An estimate must not keep it from coming back after a failed swap.
             Some(measured) => measured.min(estimate),
@@ -72,12 +76,6 @@ impl Memory {
 pub(super) fn release_memory() {
     mimalloc::collect(true);
     crate::engine::release_memory();
-}
-
-/// Weights inside the model file are held twice for a moment: as parsed, and as the engine's tensors.
-/// External data is mapped, and copied at most once.
-fn peak_estimate(model_file: u64, all_files: u64) -> u64 {
-    model_file + all_files + OVERHEAD_BYTES
 }
 
 fn refusal(load: &Load, verb: &str, needed: u64, free: u64, limit: u64) -> Failure {

@@ -1,6 +1,7 @@
 //! What an ONNX file declares, read without an engine.
 
 mod external;
+mod footprint;
 mod ports;
 mod traits;
 
@@ -12,6 +13,7 @@ use baton_rollout::{Failure, Reason};
 use bytes::Bytes;
 use prost::Message;
 
+pub use footprint::loading_peak;
 pub use traits::Traits;
 
 use super::Port;
@@ -24,7 +26,8 @@ pub struct Graph {
     pub traits: Traits,
 }
 
-pub fn read(path: &Path) -> Result<Graph, Failure> {
+/// The model, and its graph taken out of it.
+fn parse(path: &Path) -> Result<(ModelProto, GraphProto), Failure> {
     let name = path.file_name().unwrap_or_default().display();
     let invalid = |problem: &dyn std::fmt::Display| {
         Failure::new(
@@ -39,9 +42,13 @@ pub fn read(path: &Path) -> Result<Graph, Failure> {
     let file = File::open(path).map_err(unreadable)?;
     // SAFETY: the caller promises that the file does not change. Mapping it leaves the weights unread.
     let mapped = unsafe { memmap2::Mmap::map(&file) }.map_err(unreadable)?;
-    let model = ModelProto::decode(Bytes::from_owner(mapped)).map_err(|error| invalid(&error))?;
-    let graph = model.graph.as_ref().ok_or_else(|| invalid(&"it has no graph"))?;
+    let mut model = ModelProto::decode(Bytes::from_owner(mapped)).map_err(|error| invalid(&error))?;
+    let graph = model.graph.take().ok_or_else(|| invalid(&"it has no graph"))?;
+    Ok((model, graph))
+}
 
+pub fn read(path: &Path) -> Result<Graph, Failure> {
+    let (model, ref graph) = parse(path)?;
     external::check(&model, graph, path.parent().unwrap_or(path))?;
     let (outputs, zipped_columns) = ports::outputs(graph)?.into_iter().unzip();
     let inputs = ports::inputs(graph, model.ir_version)?;
