@@ -41,3 +41,10 @@ pub type Timestamp = u64;
 pub fn timestamp(time: std::time::SystemTime) -> Timestamp {
     time.duration_since(std::time::UNIX_EPOCH).map_or(0, |elapsed| elapsed.as_millis() as u64)
 }
+
+/// FNV-1a, which unlike the standard library's hashes is the same in every process and release.
+pub fn stable_hash(bytes: &[u8]) -> u64 {
+    bytes
+        .iter()
+        .fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3))
+}

@@ -28,6 +28,9 @@ pub struct Plan {
     pub entries: Vec<Entry>,
     #[serde(default)]
     pub routes: Routes,
+    /// The default version whose bytes were lost while no replica was ready, until another serves.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lost_version: Option<Version>,
     /// Oldest first.
     #[serde(default)]
     pub withdrawals: Vec<Withdrawal>,
@@ -160,6 +163,7 @@ impl Plan {
             stored_policy: None,
             entries: Vec::new(),
             routes: Routes::default(),
+            lost_version: None,
             withdrawals: Vec::new(),
         }
     }
@@ -175,6 +179,7 @@ impl Plan {
         if self.source.same_place(&next.source) {
             next.entries = self.serving().cloned().collect();
             next.stored_policy = self.stored_policy.clone();
+            next.lost_version = self.lost_version;
             next.routes = self.routes.clone();
             next.routes.labels.retain(|_, version| self.serving_entry(*version).is_some());
         }

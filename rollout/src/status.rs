@@ -94,6 +94,10 @@ pub enum EventKind {
     StepRestarted,
     AwaitingApproval,
     Promoted,
+    /// It became the default on a cold start, past `rollout` and ahead of other versions.
+    Unchecked,
+    /// It was let through with a signature that breaks callers.
+    SignatureChanged,
     Withdrawn,
     Quarantined,
     Unloaded,
@@ -101,7 +105,15 @@ pub enum EventKind {
 
 impl EventKind {
     pub fn is_warning(self) -> bool {
-        matches!(self, Self::LoadFailed | Self::LoaderReplaced | Self::Withdrawn | Self::Quarantined)
+        matches!(
+            self,
+            Self::LoadFailed
+                | Self::LoaderReplaced
+                | Self::Unchecked
+                | Self::SignatureChanged
+                | Self::Withdrawn
+                | Self::Quarantined
+        )
     }
 }
 

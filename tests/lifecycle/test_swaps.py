@@ -84,6 +84,14 @@ def test_a_root_that_looks_empty_unloads_nothing(serve, repository):
         load.wait_for_answers()
 
 
+def test_a_breaking_signature_is_served_with_a_warning(serve, repository):
+    repository.publish("m", 1, models.times(1))
+    server = serve(repository)
+    repository.publish("m", 2, models.identity(names=("renamed", "y")))
+    server.wait_for_versions("m", 2)
+    assert 'Version 2 may break callers: input "x" is gone' in server.log()
+
+
 def test_a_server_with_only_broken_models_is_not_ready(serve, repository):
     repository.publish("m", 1, b"not a model")
     server = serve(repository, ready=False)

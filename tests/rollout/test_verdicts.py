@@ -166,6 +166,20 @@ def test_a_restart_neither_skips_the_checks_nor_forgets_a_verdict(
     assert (server.versions("m"), server.metric("baton_loads_total")) == ([1], 1)
 
 
+def test_a_mistyped_source_lets_no_version_past_the_checks(serve, config, repository, weights):
+    checked = {"rollout": {"shadow": SHADOW}}
+    server = serve(config=config.set(m=checked))
+    repository.publish("m", 2, classifier(np.roll(weights[0], 1, axis=1)))
+    wait_for_state(server, 2, "Shadow")
+    config.set(m=checked | {"source": {"uri": "models/typo"}})
+    eventually(lambda: status(server)["problems"], "the missing folder to be reported")
+    with callers(server) as seen:
+        eventually(lambda: seen[1], "an answer")
+        config.set(m=checked)
+        wait_for_state(server, 2, "Withdrawn")
+    assert set(seen) == {1}
+
+
 def test_approval_forced_promotion_and_going_back(serve, config, repository, weights):
     rollout = {"shadow": SHADOW, "requireApproval": True}
     server = serve(config=config.set(m={"rollout": rollout}))

@@ -46,6 +46,7 @@ impl Round<'_> {
                 || !fleet.failures(entry).any(|(_, failure)| gone(failure))
         });
         if self.plan.stable().is_none() {
+            self.plan.lost_version = self.plan.routes.main_version().or(self.plan.lost_version);
             self.plan.routes.default.clear();
         }
     }

@@ -25,7 +25,10 @@ impl Round<'_> {
                 Stage::Trial(trial) if gate == Gate::Trial => self.judge(&entry, trial),
                 _ if !self.fleet.everywhere(&entry) => self.set_stage(&entry.id, Stage::Loading),
                 _ if gate == Gate::Trial => self.begin_trial(&entry),
-                _ if may_promote => self.promote(&entry, ""),
+                _ if may_promote => {
+                    self.warn_if_unchecked(&entry, selection);
+                    self.promote(&entry, "");
+                }
                 _ => {}
             }
         }
@@ -85,8 +88,38 @@ impl Round<'_> {
         }
     }
 
+    fn warn_if_unchecked(&mut self, entry: &Entry, selection: &Selection) {
+        let skips_rollout = self.intent.rollout.is_some() && self.plan.stable().is_none();
+        let has_elders =
+            self.listing.is_some_and(|it| it.versions.iter().any(|old| old.version < entry.version));
+        if skips_rollout
+            && has_elders
+            && selection.top() == Some(&entry.id)
+            && !self.intent.names(entry.version)
+        {
+            let message = format!(
+                "Version {} serves unchecked, as none was serving to compare it with; to start from an older \
+                 one, name it in versions.specific",
+                entry.version
+            );
+            self.tell(EventKind::Unchecked, entry.version, message);
+        }
+    }
+
+    fn warn_if_breaking(&mut self, entry: &Entry) {
+        let stable = self.plan.stable().filter(|stable| stable.version < entry.version);
+        let old = self.plan.serving_entry(entry.version).or(stable).and_then(|old| self.fleet.signature(old));
+        let Some((old, new)) = old.zip(self.fleet.signature(entry)) else { return };
+        let changes = old.breaking_changes(new).join("; ");
+        if !changes.is_empty() {
+            let message = shortened(&format!("Version {} may break callers: {changes}", entry.version));
+            self.tell(EventKind::SignatureChanged, entry.version, message);
+        }
+    }
+
     /// `evidence` ends the event's message.
     pub(super) fn promote(&mut self, entry: &Entry, evidence: &str) {
+        self.warn_if_breaking(entry);
         routing::promote(&mut self.plan, entry, self.number);
         let message = format!("Version {} is serving{evidence}", entry.version);
         self.tell(EventKind::Promoted, entry.version, message);

@@ -20,7 +20,8 @@ use fleet::Fleet;
 use selection::Selection;
 
 use crate::{
-    Entry, Event, EventKind, Failure, Intent, Listing, PLAN_FORMAT, Plan, Replica, Stage, Status, Timestamp, Version,
+    Entry, Event, EventKind, Failure, Intent, Listing, PLAN_FORMAT, Plan, Replica, Stage, Status, Timestamp,
+    Version,
 };
 
 /// Far more passes than any round needs: one entry has five stages to go through.

@@ -68,9 +68,10 @@ impl Summary<'_> {
     }
 
     fn missing_versions(&self, listing: &Listing) -> Vec<Failure> {
-        let uri = &self.plan.source.uri;
+        let (uri, model) = (&self.plan.source.uri, &self.plan.model);
         if listing.versions.is_empty() {
-            let mut message = format!("{uri} holds no version; the layout is <model>/<number>/model.onnx");
+            let mut message =
+                format!("{uri} holds no version of {model:?}; the layout is <model>/<number>/model.onnx");
             if !listing.ignored.is_empty() {
                 message += &format!(", so these were ignored: {}", listing.ignored.join(", "));
             }

@@ -8,6 +8,9 @@ use crate::{Entry, EventKind, Intent, Plan, Share, Stage, Swap, Version};
 impl Round<'_> {
     pub(super) fn route(&mut self, selection: &Selection) {
         settle(&mut self.plan, self.intent, selection, self.number);
+        if self.plan.stable().is_some() {
+            self.plan.lost_version = None;
+        }
         // Under resource-preserving, replicas route on their own and have nothing to agree on.
         let at_once = self.plan.swap == Swap::ResourcePreserving;
         for entry in self.plan.entries.clone() {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
-    Entry, Intent, Listed, Listing, MAX_VERSIONS, Plan, Runtime, Stage, Version, Versions, Withdrawal,
+    Entry, Intent, Listed, Listing, MAX_VERSIONS, Plan, Reason, Runtime, Stage, Version, Versions, Withdrawal,
 };
 
 #[derive(Default)]
@@ -30,7 +30,28 @@ impl Selection {
     pub fn new(intent: &Intent, listing: Option<&Listing>, plan: &Plan) -> Self {
         let remembered = if listing.is_none() { remembered(plan) } else { Vec::new() };
         let listed = listing.map_or(&remembered, |listing| &listing.versions);
-        let listed: BTreeMap<_, _> = listed.iter().map(|listed| (listed.version, listed)).collect();
+        let (Some(lost), Some(_)) = (plan.lost_version, &intent.rollout) else {
+            return Self::among(intent, listed.iter(), plan);
+        };
+        // Whatever serves next cannot be checked, so it should be no newer than what served before. Failing
+        // that, it should not be a withdrawn version under a new digest, as after an edit to shared labels.
+        let older = listed.iter().filter(|it| it.version <= lost || intent.names(it.version));
+        let cautious = Self::among(intent, older.clone(), plan);
+        if cautious.top().is_some() || older.clone().any(|it| it.incomplete.is_some()) {
+            return cautious;
+        }
+        let withdrawal = |listed: &Listed| {
+            plan.withdrawals
+                .iter()
+                .rfind(|it| it.version == listed.version && it.failure.reason == Reason::Withdrawn)
+        };
+        let mut selection = Self::among(intent, listed.iter().filter(|it| withdrawal(it).is_none()), plan);
+        selection.barred.extend(listed.iter().filter_map(withdrawal).cloned());
+        selection
+    }
+
+    fn among<'a>(intent: &Intent, listed: impl Iterator<Item = &'a Listed>, plan: &Plan) -> Self {
+        let listed: BTreeMap<_, _> = listed.map(|listed| (listed.version, listed)).collect();
         let default = Versions::default();
         let policy = match &plan.stored_policy {
             _ if intent.versions.has_policy() => &intent.versions,
@@ -158,6 +179,5 @@ fn remembered(plan: &Plan) -> Vec<Listed> {
 /// Ids come from content, so that a plan made afresh names what the replicas already hold.
 pub(super) fn entry_id(version: Version, fingerprint: &str, runtime: &Runtime) -> String {
     let text = format!("{fingerprint} {runtime:?}");
-    let fnv = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
-    format!("{version}-{:016x}", text.bytes().fold(0xcbf2_9ce4_8422_2325, fnv))
+    format!("{version}-{:016x}", crate::stable_hash(text.as_bytes()))
 }

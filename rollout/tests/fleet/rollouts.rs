@@ -60,6 +60,37 @@ fn a_shadow_answers_no_caller_and_its_withdrawal_reaches_new_pods() {
     assert_eq!((world.served(), world.loads()), (vec![1], 1));
 }
 
+/// An edit to the shared labels gives every version a new digest.
+#[test]
+fn losing_the_stable_versions_bytes_lets_no_newer_version_past_the_checks() {
+    for keeps_version_1 in [true, false] {
+        let mut world = under_load(checked(true, true));
+        world.publish(2, Wrong);
+        world.settle();
+        world.pods.clear();
+        world.publish(1, Good);
+        world.publish(2, Wrong);
+        world.storage.versions.retain(|version, _| keeps_version_1 || *version != 1);
+        world.add_pod();
+        world.settle();
+        assert_eq!(world.status.serving_version, keeps_version_1.then_some(1));
+        assert_eq!(world.state(2), Some(VersionState::Withdrawn));
+        world.publish(3, Good);
+        world.settle();
+        assert_eq!((world.served(), world.plan.lost_version), (vec![3], None));
+    }
+}
+
+#[test]
+fn a_cold_start_among_several_versions_warns_that_it_checked_none() {
+    for (newest, warnings) in [(1, 0), (2, 1)] {
+        let mut world = World::new(1, checked(true, true));
+        (1..=newest).for_each(|version| _ = world.publish(version, Good));
+        world.settle();
+        assert_eq!((world.served(), world.count(EventKind::Unchecked)), (vec![newest], warnings));
+    }
+}
+
 #[test]
 fn too_few_samples_never_promote() {
     let mut world = World::serving(2, checked(true, true), &[1]);

@@ -195,8 +195,7 @@ fn share_of(shares: &[Share], bucket: u32) -> Option<&Share> {
 /// From 0 to 99. Servers of different releases share a Service, so a key's bucket must never change.
 fn bucket(key: Option<&[u8]>) -> u32 {
     let Some(key) = key else { return fastrand::u32(..100) };
-    let fnv = |hash: u64, byte: &u8| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3);
-    let hash = key.iter().fold(0xcbf2_9ce4_8422_2325, fnv);
+    let hash = baton_rollout::stable_hash(key);
     let mixed = (hash ^ (hash >> 32)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     ((mixed >> 32) % 100) as u32
 }

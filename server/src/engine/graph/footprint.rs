@@ -10,8 +10,9 @@ use super::{all_nodes, parse};
 /// For the session itself, its warm-up, and the engine's start on the first load.
 const OVERHEAD_BYTES: u64 = 32 << 20;
 
-/// Folding a normalisation into a convolution and laying its weights out anew each make a copy.
-const EXTRA_CONVOLUTION_COPIES: u64 = 2;
+/// Folding a normalisation into a convolution and laying its weights out anew each make a copy, and
+/// the heap cannot always reuse the ones before.
+const EXTRA_CONVOLUTION_COPIES: u64 = 3;
 
 /// Trees are lists of small numbers and strings, which grow as they are parsed and again as they are built.
 const EXTRA_TREE_COPIES: u64 = 14;

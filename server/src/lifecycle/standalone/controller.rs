@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use baton_rollout::{
-    Decision, Event, EventKind, Failure, Intent, Listing, Observed, Reason, Replica, Source, Status,
+    Decision, Event, EventKind, Failure, Intent, Listing, Observed, Plan, Reason, Replica, Source, Status,
     VersionState,
 };
 use tokio::sync::watch;
@@ -66,8 +66,8 @@ pub(super) async fn run(
 ) {
     let mut orders = receiver.borrow_and_update().clone();
     log_listing(&model.name, None, orders.listing.as_ref());
-    let mut saved = SavedPlan::new(shared.repository.folder(), &model.name);
-    let plan = saved.resume(&model.name, &orders.source, &orders.intent);
+    let mut saved = SavedPlan::open(shared.repository.folder(), &model.name, &orders.intent);
+    let plan = saved.resume(&Plan::empty(&model.name, orders.source.clone()), &orders.source);
     let mut executor = Executor::new(shared, model.clone(), plan, orders.store.clone());
     loop {
         let status = decide(&mut executor, &orders);
@@ -81,7 +81,7 @@ pub(super) async fn run(
                 let next = receiver.borrow_and_update().clone();
                 log_listing(&model.name, orders.listing.as_ref(), next.listing.as_ref());
                 if next.source != orders.source {
-                    executor.follow(executor.manager.plan().successor(next.source.clone()));
+                    executor.follow(saved.resume(executor.manager.plan(), &next.source));
                 }
                 executor.store = next.store.clone();
                 orders = next;

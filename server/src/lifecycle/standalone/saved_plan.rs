@@ -1,5 +1,5 @@
-//! The plan of a model that has `rollout`, kept in the cache folder. Without it a restart would serve the
-//! newest version, checked or not.
+//! The last plan of a model that served. Starting afresh would serve the newest version, checked or not, so
+//! a model resumes from this after a mistyped source and, if it has `rollout`, after a restart.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -8,35 +8,41 @@ use baton_rollout::{Intent, Plan, Reason, Source};
 
 pub(super) struct SavedPlan {
     path: PathBuf,
-    /// The number of the plan in the file, or none for no file, once that is known.
-    stored: Option<Option<u64>>,
+    plan: Option<Plan>,
+    /// Whether the file holds `plan`, or should not exist. `None` until the first update.
+    in_file: Option<bool>,
 }
 
 impl SavedPlan {
-    pub fn new(cache: &Path, model: &str) -> Self {
-        Self { path: cache.join("plans").join(crate::lifecycle::file_name(&[model])), stored: None }
+    pub fn open(cache: &Path, model: &str, intent: &Intent) -> Self {
+        let path = cache.join("plans").join(crate::lifecycle::file_name(&[model]));
+        let text = intent.rollout.as_ref().and_then(|_| fs::read(&path).ok());
+        let mut plan = text.and_then(|text| serde_json::from_slice::<Plan>(&text).ok());
+        if let Some(plan) = &mut plan {
+            // The crash markers bring a quarantine back for as long as it still applies.
+            plan.withdrawals.retain(|withdrawal| withdrawal.failure.reason == Reason::Withdrawn);
+        }
+        Self { path, plan, in_file: None }
     }
 
-    pub fn resume(&self, model: &str, source: &Source, intent: &Intent) -> Plan {
-        let text = intent.rollout.as_ref().and_then(|_| fs::read(&self.path).ok());
-        let Some(saved) = text.and_then(|text| serde_json::from_slice::<Plan>(&text).ok()) else {
-            return Plan::empty(model, source.clone());
-        };
-        let mut plan = saved.successor(source.clone());
-        // The crash markers bring a quarantine back for as long as it still applies.
-        plan.withdrawals.retain(|withdrawal| withdrawal.failure.reason == Reason::Withdrawn);
-        plan
+    /// The plan that follows `current` once the model's files are at `source`.
+    pub fn resume(&self, current: &Plan, source: &Source) -> Plan {
+        let next = self.plan.as_ref().unwrap_or(current).successor(source.clone());
+        Plan { number: next.number.max(current.number + 1), ..next }
     }
 
-    /// Leaves nothing stale behind for a model that has no `rollout` now and may get one again.
+    /// Leaves no stale file behind for a model that has no `rollout` now and may get one again.
     pub fn update(&mut self, plan: &Plan, intent: &Intent) {
-        let wanted = intent.rollout.as_ref().map(|_| plan.number);
-        if self.stored.replace(wanted) == Some(wanted) {
+        let wanted = intent.rollout.is_some();
+        let known = self.plan.as_ref().is_some_and(|saved| saved.number == plan.number);
+        if plan.stable().is_none() || (known && self.in_file == Some(wanted)) {
             return;
         }
-        if wanted.is_none() {
+        self.plan = Some(plan.clone());
+        let had_file = self.in_file.replace(wanted) != Some(false);
+        if !wanted && had_file {
             fs::remove_file(&self.path).ok();
-        } else if let Err(error) = self.write(plan) {
+        } else if wanted && let Err(error) = self.write(plan) {
             tracing::warn!(model = plan.model, %error, "a restart would forget this rollout's verdicts");
         }
     }
