@@ -101,6 +101,9 @@ def test_waiting_requests_are_merged_with_no_config(serve, repository, occupy):
     for name in ("slow", "second"):
         repository.publish(name, 1, models.slow())
     server = serve(repository, threads=1)
+    # Single rows teach the server the cost. Two rows are more than it has seen, so they queue.
+    for _ in range(20):
+        server.client().infer("m", {"x": np.ones((1, 4), np.float32)})
     x = {"x": np.ones((2, 4), np.float32)}
     with ThreadPoolExecutor(4) as pool:
         with occupy(server, "slow", "second"):

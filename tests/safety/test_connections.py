@@ -45,7 +45,7 @@ def read_until_closed(connection):
 
 
 def test_stalled_connections_are_closed(serve, repository):
-    server = serve(repository, idle_timeout="500ms", read_timeout="500ms")
+    server = serve(repository, idle_timeout="1s", read_timeout="1s")
     connections = {name: connect(getattr(server, port)) for name, (port, _) in STALLS.items()}
     for name, (_, sent) in STALLS.items():
         connections[name].sendall(sent)
@@ -68,8 +68,8 @@ def test_a_body_that_trickles_in_times_out(serve, repository):
 
 def test_a_long_inference_is_not_an_idle_connection(serve, repository, wire):
     repository.publish("slow", 1, models.slow())
-    server = serve(repository, idle_timeout="300ms", read_timeout="300ms")
-    slow = {"x": np.float32([1]), "steps": np.int64([6000])}
+    server = serve(repository, idle_timeout="500ms", read_timeout="500ms")
+    slow = {"x": np.float32([1]), "steps": np.int64([8000])}
     assert server.client(wire).infer("slow", slow)["y"] == 1
 
 

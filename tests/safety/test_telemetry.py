@@ -53,7 +53,8 @@ def test_a_versions_series_go_when_it_unloads(serve, repository):
 
 
 def test_unknown_names_create_no_series_and_no_log_lines(serve, repository):
-    server = serve(repository)
+    server = serve(repository, log_format="json")
+    eventually(lambda: "is serving" in server.log(), "the last line of the start")
 
     def ask_for(name):
         for wire in WIRES:
