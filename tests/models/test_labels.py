@@ -102,3 +102,9 @@ def test_labels_swap_with_the_weights(server, repository):
         for version in (2, 3):
             publish(version)
             load.wait_for_version(version)
+
+
+def test_a_label_file_of_the_wrong_length_is_pointed_out(serve, repository):
+    model = models.parse("g (float[n, 3] x) => (float[n, 3] y) { y = Identity(x) }")
+    repository.publish("m", 1, model, labels="cat\ndog\n")
+    assert "has 3 classes, but there are 2 labels" in serve(repository).log()

@@ -133,10 +133,28 @@ def test_a_declared_shape_is_checked_against_the_bytes_received(server, shape, d
 def test_countless_empty_rows_cost_nothing(server, shape, axis):
     outputs = [{"name": "y", "parameters": {"classification": 1, **axis}}]
     response = server.post(INFER, json={"inputs": [tensor(shape, data=[])], "outputs": outputs})
-    assert response.status_code == 400 or response.json()["outputs"][0]["data"] == []
+    assert response.status_code in (400, 413) or response.json()["outputs"][0]["data"] == []
 
 
 @pytest.mark.parametrize("length", ["-1", "abc", "", "1e3", str(2**64)])
 def test_a_malformed_header_length_is_named(server, length):
     response = server.post(INFER, data=b"{}", headers={HEADER_LENGTH: length})
     assert HEADER_LENGTH in refusal(response)
+
+
+def test_an_empty_tensor_counts_by_its_other_dimensions(serve, repository):
+    graph = "g (float[n, k] x) => (float[n, 1] y) { y = ReduceSum(x, last) }"
+    repository.publish("m", 1, models.parse(graph, last=np.int64([1])))
+    client = serve(repository, memory_limit="512MiB").client()
+    assert client.infer("m", {"x": np.zeros((3, 0), np.float32)})["y"].tolist() == [[0]] * 3
+    with pytest.raises(Refused, match="--max-in-flight-bytes"):
+        client.infer("m", {"x": np.zeros((10**11, 0), np.float32)})
+
+
+@pytest.mark.parametrize(
+    "misplaced",
+    [{"parameters": {"classification": 1}}, {"outputs": [{"name": "y", "classification": 1}]}],
+)
+def test_misplaced_classification_is_not_ignored(server, misplaced):
+    request = {"inputs": [tensor([1], data=[1])], **misplaced}
+    assert "belongs in" in refusal(server.post(INFER, json=request))

@@ -51,6 +51,9 @@ ROW_MIXERS = {
     "rare-maximum": lambda _: heavy(
         "top = ReduceMax(x) over = Sub(top, large) excess = Relu(over) y = Add(h, excess)"
     ),
+    "negative-axes": lambda _: heavy(
+        "axes = Constant<value = int64[2] {-2, -1}>() top = ReduceMax(x, axes) y = Div(h, top)"
+    ),
     "dynamically-quantised": quantised,
 }
 
@@ -85,6 +88,29 @@ def test_a_model_that_mixes_rows_is_not_merged(serve, repository, tmp_path, kind
     repository.publish("m", 1, model)
     server = serve(repository, threads=1)
     assert_answers_as_if_alone(server, model)
+    assert requests_a_run(server) == 1
+
+
+def test_the_probe_finds_mixing_that_only_large_integers_show(serve, repository):
+    # No operator here names the first axis, so the graph alone does not give it away.
+    graph = """g (uint8[n, 4] x) => (float[n, 4] y) {
+        pixels = Cast<to = 1>(x)
+        turned = Transpose(pixels)
+        top = ReduceMax<keepdims = 0>(turned, last)
+        over = Sub(top, large)
+        excess = Relu(over)
+        y = Add(pixels, excess)
+    }"""
+    model = models.parse(graph, last=np.int64([1]), large=np.float32(100))
+    repository.publish("m", 1, model, config=PATIENT)
+    server = serve(repository, threads=1)
+
+    def send(client, random):
+        for value in random.choice([10, 200], 10):
+            answer = client.infer("m", {"x": np.full((1, 4), value, np.uint8)})["y"]
+            assert (answer == {10: 10, 200: 300}[value]).all()
+
+    in_parallel(server, send)
     assert requests_a_run(server) == 1
 
 

@@ -1,5 +1,9 @@
 //! Ending a run from another thread.
 
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
+
 use parking_lot::Mutex;
 
 /// Ends one run, whether it fires before the run starts or during it.
@@ -15,6 +19,20 @@ enum State {
 }
 
 impl Interrupt {
+    /// Calls `run` with an interrupt that fires after `limit`.
+    pub fn after<T>(limit: Duration, run: impl FnOnce(&Self) -> T) -> T {
+        let interrupt = &Self::default();
+        let (running, finished) = mpsc::channel::<()>();
+        thread::scope(|scope| {
+            scope.spawn(move || {
+                finished.recv_timeout(limit).ok();
+                interrupt.fire();
+            });
+            let _running = running;
+            run(interrupt)
+        })
+    }
+
     pub fn fire(&self) {
         if let State::Armed(stop) = std::mem::replace(&mut *self.0.lock(), State::Fired) {
             stop();

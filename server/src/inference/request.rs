@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use crate::lifecycle::interface::Field;
 use crate::lifecycle::{Selector, Servable};
-use crate::tensor::{DataType, Tensor};
+use crate::tensor::Tensor;
 
 /// The most inputs in a request, and the most requested outputs.
 pub const MAX_TENSORS: usize = 1024;
@@ -46,11 +46,15 @@ impl Request {
         self.deadline = self.deadline.into_iter().chain(Instant::now().checked_add(timeout)).min();
     }
 
-    /// The bytes that the input tensors count as. The engine keeps each string as an object of its own.
+    /// The bytes that the input tensors count as. The engine keeps each string as an object of its own,
+    /// and may allocate as much for an empty tensor as for a full one.
     pub fn bytes(&self) -> usize {
         const STRING_OVERHEAD: usize = 32;
-        let strings = |tensor: &Tensor| if tensor.datatype() == DataType::Bytes { tensor.len() } else { 0 };
-        let size = |tensor: &Tensor| tensor.data().len() + STRING_OVERHEAD * strings(tensor);
+        let size = |tensor: &Tensor| match tensor.datatype().width() {
+            _ if tensor.is_empty() => tensor.extent() * STRING_OVERHEAD,
+            Some(_) => tensor.data().len(),
+            None => tensor.data().len() + tensor.len() * STRING_OVERHEAD,
+        };
         self.inputs.iter().map(|input| size(&input.tensor)).sum()
     }
 }

@@ -59,16 +59,12 @@ fn stacks(a: &Work, b: &Work) -> bool {
         && a.inputs.iter().flatten().zip(b.inputs.iter().flatten()).all(|(a, b)| a.stacks_with(b))
 }
 
-pub fn merge(batch: &[Job]) -> Inputs {
+/// Joins the inputs of one or more requests, which must stack, row by row.
+pub fn stack_inputs<'a>(requests: impl Iterator<Item = &'a Inputs> + Clone) -> Inputs {
     let column =
-        |slot: usize| Tensor::stack(batch.iter().filter_map(move |job| job.work.inputs[slot].as_ref()));
-    batch[0]
-        .work
-        .inputs
-        .iter()
-        .enumerate()
-        .map(|(slot, input)| input.as_ref().map(|_| column(slot)))
-        .collect()
+        |slot: usize| Tensor::stack(requests.clone().filter_map(move |inputs| inputs[slot].as_ref()));
+    let first = requests.clone().next().into_iter().flatten();
+    first.enumerate().map(|(slot, input)| input.as_ref().map(|_| column(slot))).collect()
 }
 
 /// Takes one job's rows off the front of merged outputs.

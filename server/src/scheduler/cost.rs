@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
@@ -25,11 +25,19 @@ pub struct Cost {
     doubt: AtomicU32,
     /// A moving average over runs on workers, as the bits of an `f64`.
     seconds_per_unit: AtomicU64,
+    /// The size of the last run that it learnt from.
+    last_size: AtomicUsize,
 }
 
 impl Cost {
     pub fn new(predictable: bool) -> Self {
-        Self { predictable, short_sizes: None.into(), doubt: 0.into(), seconds_per_unit: 0.into() }
+        Self {
+            predictable,
+            short_sizes: None.into(),
+            doubt: 0.into(),
+            seconds_per_unit: 0.into(),
+            last_size: 0.into(),
+        }
     }
 
     /// Whether these inputs are no larger than some that were measured to be short.
@@ -39,10 +47,20 @@ impl Cost {
         self.doubt.load(Relaxed) <= DOUBT_LIMIT && self.short_sizes.load().as_ref().is_some_and(within)
     }
 
-    /// The expected time of a run; zero until one has been measured.
+    /// The time of a run if cost grew in step with size; zero until one has been measured.
     pub fn estimate(&self, inputs: &[Option<Tensor>]) -> Duration {
-        let seconds = f64::from_bits(self.seconds_per_unit.load(Relaxed)) * total(inputs) as f64;
-        Duration::from_secs_f64(seconds.min(3600.0))
+        self.time_for(total(inputs))
+    }
+
+    /// Like `estimate`, but never scaled up from a smaller run, whose cost may have been mostly fixed.
+    pub fn least_time(&self, inputs: &[Option<Tensor>]) -> Duration {
+        self.time_for(total(inputs).min(self.last_size.load(Relaxed)))
+    }
+
+    fn time_for(&self, size: usize) -> Duration {
+        Duration::from_secs_f64(
+            (f64::from_bits(self.seconds_per_unit.load(Relaxed)) * size as f64).min(3600.0),
+        )
     }
 
     /// Learns from a run on a worker or in warm-up.
@@ -54,6 +72,7 @@ impl Cost {
         // Where values set the cost, one slow run says little about the next.
         let average = if self.predictable || old == 0.0 { average } else { average.min(2.0 * old) };
         self.seconds_per_unit.store(average.to_bits(), Relaxed);
+        self.last_size.store(total(inputs), Relaxed);
         if self.predictable && took <= SHORT {
             self.reassure();
             let known = self.short_sizes.load().as_ref().map_or(0, |known| known.iter().sum());
@@ -78,10 +97,8 @@ impl Cost {
     }
 }
 
-/// An empty tensor counts by its other dimensions, since an output may be as large as those.
 fn sizes(inputs: &[Option<Tensor>]) -> impl Iterator<Item = usize> {
-    let size = |tensor: &Tensor| tensor.shape().iter().map(|&size| size.max(1) as usize).product::<usize>();
-    inputs.iter().map(move |input| input.as_ref().map_or(0, |tensor| size(tensor).max(tensor.data().len())))
+    inputs.iter().map(|input| input.as_ref().map_or(0, |tensor| tensor.extent().max(tensor.data().len())))
 }
 
 fn total(inputs: &[Option<Tensor>]) -> usize {
@@ -123,6 +140,13 @@ mod tests {
         assert_eq!(cost.estimate(&floats(8)), second);
         cost.measured(&floats(8), 1000 * second);
         assert_eq!(cost.estimate(&floats(8)), 2 * second);
+    }
+
+    #[test]
+    fn a_small_run_does_not_condemn_a_large_one() {
+        let (cost, second) = (Cost::new(true), Duration::from_secs(1));
+        cost.measured(&floats(8), second);
+        assert_eq!([cost.least_time(&floats(800)), cost.least_time(&floats(4))], [second, second / 2]);
     }
 
     #[test]

@@ -104,9 +104,11 @@ impl Runner {
     fn next_wanted(&self, waiting: &mut VecDeque<Job>, now: Instant) -> Option<Job> {
         loop {
             let job = waiting.pop_front()?;
-            let needed =
-                if waiting.is_empty() { Duration::ZERO } else { self.cost.estimate(&job.work.inputs) };
-            if job.work.deadline.is_some_and(|deadline| deadline <= now + with_margin(needed)) {
+            let least =
+                if waiting.is_empty() { Duration::ZERO } else { self.cost.least_time(&job.work.inputs) };
+            // The margin is for jobs that the queue has made late, not for those that came with little time.
+            let needed = with_margin(least).min(least + now.saturating_duration_since(job.arrived));
+            if job.work.deadline.is_some_and(|deadline| deadline <= now + needed) {
                 job.reply.send(Err(ScheduleError::DeadlineExceeded)).ok();
             } else if !job.reply.is_closed() {
                 return Some(job);

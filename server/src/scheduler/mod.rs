@@ -17,6 +17,7 @@ use bytesize::ByteSize;
 use smallvec::SmallVec;
 use tokio::sync::{Semaphore, oneshot};
 
+pub use batch::stack_inputs;
 pub use budget::{Budget, Charge};
 pub use runner::{Merging, Runner, RunnerSettings};
 

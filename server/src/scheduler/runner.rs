@@ -22,6 +22,8 @@ use crate::tensor::Tensor;
 
 /// For short work on larger inputs, the copying that a merge needs costs more than it saves.
 const MERGED_INLINE_BYTES: usize = 8 << 10;
+/// Ends a run that has no caller to give up on it, if its length depends on its values.
+const UNATTENDED_LIMIT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug)]
 pub struct RunnerSettings {
@@ -75,9 +77,19 @@ impl Runner {
 
     /// Runs on this thread, outside the queue and the metrics, and learns the cost. For warm-up and shadows.
     pub fn run_blocking(&self, work: &Work) -> Result<Done, RunError> {
-        let started = Instant::now();
-        let outputs = self.session.run(&work.inputs, &work.outputs, None)?;
-        let computed = started.elapsed();
+        let timed = |interrupt: Option<&Interrupt>| {
+            let started = Instant::now();
+            (self.session.run(&work.inputs, &work.outputs, interrupt), started.elapsed())
+        };
+        let (outputs, computed) = if self.settings.predictable {
+            timed(None)
+        } else {
+            Interrupt::after(UNATTENDED_LIMIT, |interrupt| timed(Some(interrupt)))
+        };
+        let stopped = |error| RunError::Failed(format!("it ran past {UNATTENDED_LIMIT:?} ({error})"));
+        // The interrupt's clock started a moment earlier.
+        let too_long = computed + Duration::from_secs(1) >= UNATTENDED_LIMIT;
+        let outputs = outputs.map_err(|error| if too_long { stopped(error) } else { error })?;
         self.cost.measured(&work.inputs, computed);
         Ok(Done { outputs, queued: Duration::ZERO, computed })
     }
@@ -150,7 +162,11 @@ impl Runner {
     }
 
     fn run_merged(&self, batch: &[Job], place: Place) -> Option<(Outputs, Instant, Duration)> {
-        let (inputs, rows, started) = (batch::merge(batch), batch::rows(batch), Instant::now());
+        let (inputs, rows, started) = (
+            batch::stack_inputs(batch.iter().map(|job| &job.work.inputs)),
+            batch::rows(batch),
+            Instant::now(),
+        );
         let outputs = self.run_session(&inputs, &batch[0].work.outputs, None).ok()?;
         let computed = started.elapsed();
         if outputs.iter().any(|output| output.rows() != Some(rows)) {

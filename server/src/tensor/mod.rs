@@ -1,5 +1,6 @@
 //! What is a tensor, and how is it read from and written to bytes and JSON?
 
+mod close;
 mod datatype;
 pub mod json;
 mod rows;
@@ -10,6 +11,7 @@ use bytemuck::Pod;
 use bytes::Bytes;
 use smallvec::SmallVec;
 
+pub use close::Tolerance;
 pub use datatype::{DataType, Number, with_number};
 pub use select::top_k;
 pub use strings::{Strings, StringsBuilder};
@@ -113,6 +115,11 @@ impl Tensor {
     /// The number of elements.
     pub fn len(&self) -> usize {
         self.shape.iter().product::<i64>() as usize
+    }
+
+    /// The number of elements if each dimension of 0 were 1. Work on an empty tensor can be as large as that.
+    pub fn extent(&self) -> usize {
+        self.shape.iter().map(|&size| size.max(1) as usize).product()
     }
 
     pub fn is_empty(&self) -> bool {

@@ -185,6 +185,7 @@ fn read_output(reader: &mut Reader<'_>, request: &mut Request, form: &mut Respon
         "name" => once(&mut name, key, field(key, reader.string())?),
         _ if reader.eat("null") => Ok(()),
         "parameters" => read_parameters(reader, |key, value| parameters.apply(key, value)),
+        "classification" => Err(parameters::misplaced_classification()),
         _ => Ok(reader.skip()?),
     })?;
     request

@@ -52,6 +52,7 @@ pub fn apply_to_request(request: &mut Request, key: &str, value: Parameter<'_>) 
                 _ => return Err(Error::invalid("parameter 'routing_key' must be a string or an integer")),
             });
         }
+        "classification" => return Err(misplaced_classification()),
         "sequence_id" | "sequence_start" | "sequence_end" if !value.is_unset() => {
             return Err(Error::invalid(format!(
                 "parameter '{key}' is not supported: Baton serves stateless models"
@@ -60,6 +61,11 @@ pub fn apply_to_request(request: &mut Request, key: &str, value: Parameter<'_>) 
         _ => {}
     }
     Ok(())
+}
+
+/// Ignoring it would give raw scores to a caller that asked for classes.
+pub fn misplaced_classification() -> Error {
+    Error::invalid("'classification' belongs in the 'parameters' of an entry in 'outputs'")
 }
 
 /// Applies to inputs and outputs alike.

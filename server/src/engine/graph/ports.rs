@@ -52,7 +52,7 @@ fn unsupported(side: &str, value: &ValueInfoProto) -> Failure {
     Failure::new(Reason::UnsupportedModel, message)
 }
 
-fn tensor_port(value: &ValueInfoProto) -> Option<Port> {
+pub fn tensor_port(value: &ValueInfoProto) -> Option<Port> {
     let Type::TensorType(tensor) = value.r#type.as_ref()?.value.as_ref()? else { return None };
     let dimensions =
         tensor.shape.iter().flat_map(|shape| &shape.dim).map(|dimension| match &dimension.value {

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use baton_proto::onnx::{GraphProto, ModelProto, NodeProto, TensorProto};
 
+use super::ports::tensor_port;
 use super::{all_nodes, attribute, subgraphs};
 use crate::engine::Port;
 
@@ -36,6 +37,8 @@ struct Flow<'a> {
     /// The tensors that depend on a request's values.
     live: HashSet<&'a str>,
     constants: HashMap<&'a str, &'a TensorProto>,
+    /// Where the file declares them.
+    ranks: HashMap<&'a str, i64>,
 }
 
 impl<'a> Flow<'a> {
@@ -70,7 +73,11 @@ impl<'a> Flow<'a> {
                 pending.extend(outputs.map(String::as_str));
             }
         }
-        Self { live, constants }
+        let declared = graph.input.iter().chain(&graph.value_info).chain(&graph.output);
+        let ranks = declared
+            .filter_map(|value| Some((&*value.name, tensor_port(value)?.shape?.len() as i64)))
+            .collect();
+        Self { live, constants, ranks }
     }
 
     fn reads_values(&self, node: &NodeProto, operands: impl IntoIterator<Item = usize>) -> bool {
@@ -95,19 +102,22 @@ impl<'a> Flow<'a> {
     }
 
     fn mixes_rows(&self, node: &NodeProto) -> bool {
-        let axis = |default| attribute(node, "axis").map_or(default, |axis| axis.i);
+        // With the rank unknown, only the last axis is left to the probe; most graphs work along it.
+        let rank = node.input.first().and_then(|name| self.ranks.get(&**name));
+        let is_first = |axis: i64| axis == 0 || rank.map_or(axis < -1, |rank| axis == -rank);
+        let on_first = |default| is_first(attribute(node, "axis").map_or(default, |axis| axis.i));
         self.reads_values(node, [0])
             && match &*node.op_type {
                 operator if operator.starts_with("DynamicQuantize") => true,
                 operator if operator.starts_with("Reduce") => {
-                    self.axes(node).is_none_or(|axes| axes.contains(&0))
+                    self.axes(node).is_none_or(|axes| axes.into_iter().any(is_first))
                 }
-                "CumSum" => self.axes(node).is_none_or(|axes| axes.contains(&0)),
+                "CumSum" => self.axes(node).is_none_or(|axes| axes.into_iter().any(is_first)),
                 "ArgMax" | "ArgMin" | "Gather" | "GatherElements" | "ScatterElements" | "Scatter" => {
-                    axis(0) == 0
+                    on_first(0)
                 }
                 "Softmax" | "LogSoftmax" | "Hardmax" | "TopK" | "LpNormalization" | "LayerNormalization"
-                | "RMSNormalization" => axis(-1) == 0,
+                | "RMSNormalization" => on_first(-1),
                 "GatherND" => attribute(node, "batch_dims").is_none_or(|dimensions| dimensions.i == 0),
                 "BatchNormalization" => attribute(node, "training_mode").is_some_and(|mode| mode.i != 0),
                 "MeanVarianceNormalization" | "ScatterND" | "StringNormalizer" => true,
@@ -170,6 +180,7 @@ mod tests {
         assert_eq!(traits(vec![node("ReduceMean", &["weights"], "y", &[0])]), ["", ""]);
         assert_eq!(traits(vec![node("ReduceMean", &["x"], "y", &[0])]), ["", "ReduceMean"]);
         assert_eq!(traits(vec![node("ReduceMax", &["x"], "y", &[])]), ["", "ReduceMax"]);
+        assert_eq!(traits(vec![node("ReduceMax", &["x"], "y", &[-2, -1])]), ["", "ReduceMax"]);
         assert_eq!(
             traits(vec![node("DynamicQuantizeLinear", &["x"], "y", &[])]),
             ["", "DynamicQuantizeLinear"]

@@ -1,10 +1,8 @@
 //! Inputs for a model that nobody has sent a request to yet.
 
-use std::sync::mpsc;
-use std::thread;
 use std::time::Duration;
 
-use crate::engine::{Inputs, Interrupt, Model, Outputs, RunError};
+use crate::engine::{Inputs, Interrupt, Model};
 use crate::inference::Input;
 use crate::lifecycle::Servable;
 use crate::lifecycle::interface::{Field, Interface};
@@ -21,13 +19,15 @@ pub struct Recipe {
     length: i64,
     /// Integers are this or one more. Zero cannot divide, and two is no token type, so both are tried.
     least_integer: u8,
+    /// How far integers range from there, in place of one.
+    pub integer_span: Option<f64>,
 }
 
 const RECIPES: [Recipe; 4] = [
-    Recipe { length: 8, least_integer: 1 },
-    Recipe { length: 8, least_integer: 0 },
-    Recipe { length: 1, least_integer: 0 },
-    Recipe { length: 224, least_integer: 0 },
+    Recipe { length: 8, least_integer: 1, integer_span: None },
+    Recipe { length: 8, least_integer: 0, integer_span: None },
+    Recipe { length: 1, least_integer: 0, integer_span: None },
+    Recipe { length: 224, least_integer: 0, integer_span: None },
 ];
 
 /// A recipe that the model has run.
@@ -44,25 +44,11 @@ pub fn accepted_inputs(model: &Model, interface: &Interface) -> Option<Accepted>
     RECIPES[..if varying { 2 } else { RECIPES.len() }].iter().find_map(|&recipe| {
         let inputs = recipe.engine_inputs(interface, 0, 1.0)?;
         let run = if varying {
-            run_within_limit(model, &inputs, &outputs)
+            Interrupt::after(TIME_LIMIT, |interrupt| model.session.run(&inputs, &outputs, Some(interrupt)))
         } else {
             model.session.run(&inputs, &outputs, None)
         };
         run.ok().map(|_| Accepted { recipe, inputs, outputs: outputs.clone() })
-    })
-}
-
-fn run_within_limit(model: &Model, inputs: &Inputs, outputs: &[usize]) -> Result<Outputs, RunError> {
-    let interrupt = &Interrupt::default();
-    let (running, finished) = mpsc::channel::<()>();
-    thread::scope(|scope| {
-        scope.spawn(move || {
-            finished.recv_timeout(TIME_LIMIT).ok();
-            interrupt.fire();
-        });
-        let result = model.session.run(inputs, outputs, Some(interrupt));
-        drop(running);
-        result
     })
 }
 
@@ -113,7 +99,8 @@ impl Recipe {
             if datatype.is_float() {
                 fraction * scale
             } else {
-                f64::from(self.least_integer) + fraction.round()
+                f64::from(self.least_integer)
+                    + self.integer_span.map_or(fraction, |span| fraction * span.copysign(scale)).round()
             }
         };
         let flat = with_number!(datatype,

@@ -3,10 +3,13 @@
 use super::made_up::Accepted;
 use crate::engine::{Inputs, Model, Outputs};
 use crate::lifecycle::interface::Interface;
+use crate::scheduler::stack_inputs;
 use crate::tensor::{Number, Tensor, with_number};
 
 /// Past any threshold that a model might compare a batch with.
 const EXTREME: f64 = 1e30;
+/// Integers may be indices, so their range shrinks until the model takes it.
+const INTEGER_SPANS: [Option<f64>; 3] = [Some(1e9), Some(250.0), None];
 
 /// A row must get the very same answer beside any neighbour, on either side, and nearly that answer alone:
 /// kernels add in another order for another batch size.
@@ -16,13 +19,19 @@ pub fn check_rows_are_independent(
     accepted: &Accepted,
 ) -> Result<(), String> {
     let unprobed = || "it rejects a batch of made-up inputs, or does not answer it row by row".to_owned();
-    let row = |seed, scale| accepted.recipe.engine_inputs(interface, seed, scale).ok_or_else(unprobed);
-    let (subject, tame, high, low) = (&accepted.inputs, &row(2, 1.0)?, &row(1, EXTREME)?, &row(3, -EXTREME)?);
-    let run = |rows: &[&Inputs], keep| run_rows(model, &accepted.outputs, rows, keep).ok_or_else(unprobed);
+    let run = |rows: &[&Inputs], keep| run_rows(model, &accepted.outputs, rows, keep);
+    let subject = &accepted.inputs;
+    let between = |integer_span, (first, high), (second, low)| {
+        let mut recipe = accepted.recipe;
+        recipe.integer_span = integer_span;
+        let row = |seed, scale| recipe.engine_inputs(interface, seed, scale);
+        run(&[&row(first, high)?, subject, &row(second, low)?], 1)
+    };
 
-    let alone = run(&[subject], 0)?;
-    let among_tame = run(&[tame, subject, tame], 1)?;
-    let among_wild = run(&[high, subject, low], 1)?;
+    let alone = run(&[subject], 0).ok_or_else(unprobed)?;
+    let among_tame = between(None, (2, 1.0), (4, 1.0)).ok_or_else(unprobed)?;
+    let among_wild = INTEGER_SPANS.into_iter().find_map(|span| between(span, (1, EXTREME), (3, -EXTREME)));
+    let among_wild = among_wild.ok_or_else(unprobed)?;
     if among_tame == among_wild
         && alone.iter().zip(&among_tame).all(|(alone, merged)| nearly_equal(alone, merged, model.rounding))
     {
@@ -34,9 +43,7 @@ pub fn check_rows_are_independent(
 
 /// Runs the rows as one batch and gives the outputs of the one at `keep`.
 fn run_rows(model: &Model, outputs: &[usize], rows: &[&Inputs], keep: usize) -> Option<Outputs> {
-    let column = |slot: usize| Tensor::stack(rows.iter().filter_map(move |row| row[slot].as_ref()));
-    let inputs: Inputs =
-        rows[0].iter().enumerate().map(|(slot, input)| input.as_ref().map(|_| column(slot))).collect();
+    let inputs = stack_inputs(rows.iter().copied());
     let kept = |mut output: Tensor| {
         (output.rows() == Some(rows.len())).then(|| {
             output.take_rows(keep);

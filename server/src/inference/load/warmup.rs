@@ -12,9 +12,9 @@ use super::made_up::{Accepted, Recipe};
 use crate::inference::{Error, Input, Output, Request, infer_blocking};
 use crate::lifecycle::Servable;
 use crate::scheduler::Work;
-use crate::tensor::{DataType, Number, Shape, Tensor, element_count, with_number};
+use crate::tensor::{DataType, Number, Shape, Tensor, Tolerance, element_count, with_number};
 
-/// How far a golden request's floats may be off, as a share of each expected value, or of 1 if that is more.
+/// How far a golden request's floats may be off; see [`Tolerance`].
 const DEFAULT_TOLERANCE: f64 = 1e-3;
 const MAX_ZEROS_BYTES: usize = 1 << 30;
 
@@ -159,13 +159,13 @@ fn first_difference(
             .find(|(_, (a, b))| !same(a, b))
             .map(|(index, (a, b))| (index, a.to_string(), b.to_string()))
     }
-    let close = |a: f64, b: f64| {
-        (a.is_nan() && b.is_nan()) || (b.is_finite() && (a - b).abs() <= tolerance * b.abs().max(1.0))
-    };
     with_number!(found.datatype(),
-        T => first(found.values::<T>().iter().zip(wanted.values::<T>()), |&&a, &&b| {
-            a == b || (found.datatype().is_float() && close(Number::to_f64(a), Number::to_f64(b)))
-        }),
+        T => {
+            let tolerance = Tolerance::new(tolerance, wanted.values::<T>());
+            first(found.values::<T>().iter().zip(wanted.values::<T>()), |&&a, &&b| {
+                a == b || (found.datatype().is_float() && tolerance.allows(Number::to_f64(a), Number::to_f64(b)))
+            })
+        },
         Bool => first(found.data().iter().zip(wanted.data()).map(|(&a, &b)| (a != 0, b != 0)), bool::eq),
         Bytes => {
             let pairs = found.strings().map(String::from_utf8_lossy).zip(wanted.strings().map(String::from_utf8_lossy));
