@@ -22,7 +22,7 @@ def test_polling_reads_no_file_twice(serve, s3, proxy):
     wait_for_polls(server, 5)
     assert len([request for request in proxy.requests if not request.is_listing]) == reads
     assert not proxy.reads("1/model.onnx")
-    assert len({read.headers["Range"] for read in proxy.reads("2/model.onnx")}) == 3
+    assert len({read.headers["Range"] for read in proxy.reads("2/model.onnx")}) == 2
 
 
 def test_a_restart_serves_from_the_cache_with_the_store_down(serve, s3, proxy, tmp_path):
@@ -43,6 +43,17 @@ def test_a_restart_serves_from_the_cache_with_the_store_down(serve, s3, proxy, t
     s3.publish(3)
     proxy.rule = lambda _: None
     second.wait_for_versions("m", 3)
+
+
+def test_another_stores_copies_never_stand_in(serve, s3, minio, proxy, tmp_path):
+    s3.publish(1)
+    staging = s3.env | {"AWS_ENDPOINT_URL": minio.url}
+    assert serve(s3.uri, env=staging, cache_dir=tmp_path).stop() == 0
+
+    proxy.rule = faults.error(503, "SlowDown")
+    production = serve(s3.uri, env=s3.env, cache_dir=tmp_path, ready=False)
+    wait_for_polls(production, 3)
+    assert not production.is_ready()
 
 
 def test_a_restart_downloads_only_what_was_damaged(serve, s3, proxy, tmp_path):

@@ -45,7 +45,7 @@ def test_a_download_that_fails_halfway_is_tried_again(serve, s3, proxy):
     with Load(server, "m") as load:
         proxy.rule = lambda r: refuse(r) if "bytes=8" in r.headers.get("Range", "") else None
         s3.publish(2, megabytes=10)
-        wait_for_log(server, f"cannot read {s3.uri}/m/2/model.onnx")
+        wait_for_log(server, f"cannot fetch {s3.uri}/m/2/model.onnx")
         proxy.rule = lambda _: None
         load.wait_for_version(2)
     assert len(list(server.folder.glob("cache/*/versions/*"))) == 2
@@ -57,13 +57,13 @@ def test_a_file_replaced_during_its_download_is_never_spliced(serve, s3, proxy):
     replaced = []
 
     def replace_after_the_first_part(request):
-        if request.headers.get("Range", "").startswith("bytes=4") and not replaced:
+        if request.headers.get("Range", "").startswith("bytes=8") and not replaced:
             replaced.append(True)
-            s3.publish(2, megabytes=6)
+            s3.publish(2, megabytes=9)
 
     with Load(server, "m") as load:
         proxy.rule = replace_after_the_first_part
-        s3.put("m/2/model.onnx", models.times(666, megabytes=6))
+        s3.put("m/2/model.onnx", models.times(666, megabytes=9))
         load.wait_for_version(2)
     assert server.metric("baton_storage_operations_total", outcome="SourceChanged") >= 1
 

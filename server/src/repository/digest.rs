@@ -1,7 +1,7 @@
 //! Hashes: the digest that identifies bytes, and the short ones that name things.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
 use sha2::{Digest, Sha256};
@@ -27,19 +27,33 @@ pub fn short(fields: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     of_fields(fields)[..24].to_owned()
 }
 
+/// The SHA-256 of a file that is read in pieces.
+#[derive(Default)]
+pub struct Hasher(Sha256);
+
+impl Hasher {
+    /// Takes in all of `piece`. Blocks.
+    pub fn read(&mut self, piece: impl Read) -> io::Result<()> {
+        let mut reader = BufReader::with_capacity(1 << 16, piece);
+        while let chunk @ [_, ..] = reader.fill_buf()? {
+            self.0.update(chunk);
+            let length = chunk.len();
+            reader.consume(length);
+        }
+        Ok(())
+    }
+
+    /// In hex.
+    pub fn finish(self) -> String {
+        hex::encode(self.0.finalize())
+    }
+}
+
 /// A file's SHA-256, in hex. Blocks.
 pub fn of_file(path: &Path) -> io::Result<String> {
-    let mut reader = BufReader::with_capacity(1 << 18, File::open(path)?);
-    let mut hasher = Sha256::new();
-    loop {
-        let chunk = reader.fill_buf()?;
-        if chunk.is_empty() {
-            return Ok(hex::encode(hasher.finalize()));
-        }
-        hasher.update(chunk);
-        let length = chunk.len();
-        reader.consume(length);
-    }
+    let mut hasher = Hasher::default();
+    hasher.read(File::open(path)?)?;
+    Ok(hasher.finish())
 }
 
 #[cfg(test)]

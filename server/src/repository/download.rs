@@ -1,87 +1,84 @@
-//! Copies a version's files into the cache, hashing them on the way.
+//! Copies a version's files into the cache, and hashes the copies.
 
-use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, Read};
 use std::ops::Range;
-use std::path::Path;
+use std::path::PathBuf;
+use std::sync::mpsc;
 
 use baton_rollout::Failure;
-use bytes::Bytes;
-use futures::{StreamExt, stream};
-use sha2::{Digest, Sha256};
-use tokio::sync::mpsc;
+use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 
-use super::backend::{Backend, Object};
-use super::cache::{Staged, disk_failure};
+use super::backend::Backend;
+use super::cache::Staged;
+use super::digest::Hasher;
 use super::survey::Upload;
-use super::{blocking, progress};
+use super::{blocking, disk_failure, progress};
 
-/// These two bound the memory of a download, whatever the size of the model.
-const PART_BYTES: u64 = 4 << 20;
-const PARTS_AT_ONCE: usize = 6;
+const RANGE_BYTES: u64 = 8 << 20;
+const RANGES_AT_ONCE: usize = 6;
 
-/// Fetches the files that `staged` lacks. Ranges are read in parallel and written in order, so each
-/// byte is hashed as it passes and never read back.
+/// Fetches the files that `staged` lacks. Ranges stream straight to their place on disk, so none is ever
+/// in memory. A thread follows behind them and hashes each while the page cache still has it.
 pub async fn fill(
     staged: &mut Staged,
     backend: &Backend,
     upload: &Upload,
     title: String,
 ) -> Result<(), Failure> {
-    let missing: Vec<_> = upload.files.iter().filter(|(name, _)| !staged.has(name)).collect();
-    let sizes: Vec<_> = missing.iter().map(|(name, object)| ((*name).clone(), object.size)).collect();
-    let bar = progress::bar(title, sizes.iter().map(|(_, size)| size).sum());
-    let reads: Vec<_> = missing
-        .iter()
-        .flat_map(|(_, object)| ranges(object).map(|range| backend.read(object, range)))
-        .collect();
-
-    let (sender, receiver) = mpsc::channel(1);
     let folder = staged.files();
-    let write = blocking(move || write_files(&folder, sizes, receiver).map_err(disk_failure));
-    let read = async move {
-        let mut parts = stream::iter(reads).buffered(PARTS_AT_ONCE);
-        while let Some(part) = parts.next().await {
-            let part = part?;
-            bar.inc(part.len() as u64);
-            if sender.send(part).await.is_err() {
-                break;
-            }
+    let missing = upload.files.iter().filter(|(name, _)| !staged.has(name));
+    let missing: Vec<_> = missing.map(|(name, object)| (name, object, folder.join(name))).collect();
+    let files: Vec<_> = missing.iter().map(|(_, object, path)| (path.clone(), object.size)).collect();
+    let bar = progress::bar(title, files.iter().map(|(_, size)| size).sum());
+    let files = blocking(move || create(&files).map(|()| files).map_err(disk_failure)).await?;
+
+    let mut copies = Vec::new();
+    for (_, object, path) in &missing {
+        for range in ranges(object.size) {
+            let length = range.end - range.start;
+            copies.push(backend.copy(object, range, path).map_ok(move |()| length));
+        }
+    }
+    let (finished, to_hash) = mpsc::channel();
+    let copy = async move {
+        let mut copies = stream::iter(copies).buffered(RANGES_AT_ONCE);
+        while let Some(length) = copies.try_next().await? {
+            bar.inc(length);
+            finished.send(()).ok();
         }
         Ok::<_, Failure>(())
     };
-    // The writer fails too when a read does, so the reader's failure is the cause.
-    let (read, written) = tokio::join!(read, write);
-    read?;
-    for (name, sha256) in written? {
-        staged.add(&upload.files[&name], name, sha256);
+    // Hashing fails too when a copy does, so the copy's failure is the cause.
+    let (copied, hashes) = tokio::join!(copy, blocking(move || hash(&files, &to_hash).map_err(disk_failure)));
+    copied?;
+    for ((name, object, _), sha256) in missing.into_iter().zip(hashes?) {
+        staged.add(object, name.clone(), sha256);
     }
     Ok(())
 }
 
-fn ranges(object: &Object) -> impl Iterator<Item = Range<u64>> {
-    (0..object.size).step_by(PART_BYTES as usize).map(|start| start..object.size.min(start + PART_BYTES))
+fn ranges(size: u64) -> impl Iterator<Item = Range<u64>> {
+    (0..size).step_by(RANGE_BYTES as usize).map(move |start| start..size.min(start + RANGE_BYTES))
 }
 
-/// Returns each file's SHA-256.
-fn write_files(
-    folder: &Path,
-    sizes: Vec<(String, u64)>,
-    mut parts: mpsc::Receiver<Bytes>,
-) -> io::Result<BTreeMap<String, String>> {
-    let mut hashes = BTreeMap::new();
-    for (name, size) in sizes {
-        let path = folder.join(&name);
-        fs::create_dir_all(path.parent().unwrap_or(folder))?;
-        let (mut file, mut hasher, mut written) = (File::create_new(path)?, Sha256::new(), 0);
-        while written < size {
-            let part = parts.blocking_recv().ok_or(io::ErrorKind::UnexpectedEof)?;
-            hasher.update(&part);
-            file.write_all(&part)?;
-            written += part.len() as u64;
-        }
-        hashes.insert(name, hex::encode(hasher.finalize()));
+fn create(files: &[(PathBuf, u64)]) -> io::Result<()> {
+    for (path, _) in files {
+        fs::create_dir_all(path.parent().unwrap_or(path))?;
+        File::create_new(path)?;
     }
-    Ok(hashes)
+    Ok(())
+}
+
+/// Each file's SHA-256. `finished` says when the next range, in order, is on disk.
+fn hash(files: &[(PathBuf, u64)], finished: &mpsc::Receiver<()>) -> io::Result<Vec<String>> {
+    let hash_file = |(path, size): &(PathBuf, u64)| {
+        let (file, mut hasher) = (File::open(path)?, Hasher::default());
+        for range in ranges(*size) {
+            finished.recv().map_err(io::Error::other)?;
+            hasher.read((&file).take(range.end - range.start))?;
+        }
+        Ok(hasher.finish())
+    };
+    files.iter().map(hash_file).collect()
 }

@@ -24,10 +24,11 @@ mod survey;
 pub mod text;
 pub mod text_format;
 
+use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::sync::Arc;
 
-use baton_rollout::{Failure, Source};
+use baton_rollout::{Failure, Reason, Source};
 
 use self::backend::Backends;
 pub use self::bundle::{Bundle, Files, Sample};
@@ -54,7 +55,7 @@ impl Repository {
         Ok(Self { backends: Arc::new(backends), cache: Arc::new(cache) })
     }
 
-    /// Checks the address, and touches neither the network nor the disk. Keep the store between
+    /// Checks the address, and makes no request to it. Keep the store between
     /// listings: it remembers what it saw, and that is how an upload settles.
     pub fn store(&self, source: &Source, scope: Scope) -> Result<Store, Failure> {
         Store::new(source, scope, &self.backends, self.cache.clone())
@@ -71,5 +72,15 @@ async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
 ) -> Result<T, Failure> {
     let outcome = tokio::task::spawn_blocking(work).await;
-    outcome.map_err(|error| Failure::new(baton_rollout::Reason::Internal, error.to_string()))?
+    outcome.map_err(|error| Failure::new(Reason::Internal, error.to_string()))?
+}
+
+/// A failure to write to the cache.
+fn disk_failure(error: io::Error) -> Failure {
+    match error.kind() {
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => {
+            Failure::new(Reason::DiskFull, format!("the disk has no room for the version: {error}"))
+        }
+        _ => Failure::new(Reason::Internal, format!("cannot write to the cache: {error}")),
+    }
 }

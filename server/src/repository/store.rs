@@ -57,7 +57,7 @@ impl Store {
     ) -> Result<Self, Failure> {
         let location = Location::parse(&source.uri)?;
         let is_file = layout::is_onnx(location.name()) && !source.uri.ends_with('/');
-        let (name, layout) = match (scope, is_file) {
+        let (name, layout): (String, _) = match (scope, is_file) {
             (Scope::Model(name), false) => (name, Some(Layout::Model)),
             (Scope::Model(name), true) => (name, Some(Layout::File(location.name().into()))),
             (Scope::Discover, false) => (location.name().into(), None),
@@ -66,9 +66,8 @@ impl Store {
                 (file[..file.len() - ".onnx".len()].into(), Some(Layout::File(file.into())))
             }
         };
-        let id =
-            digest::short([&location.to_string(), source.endpoint.as_deref().unwrap_or_default(), &name]);
-        let backend = backends.open(if is_file { location.parent() } else { location }, source);
+        let backend = backends.open(if is_file { location.parent() } else { location.clone() }, source);
+        let id = digest::short([location.to_string(), backend.host(), name.clone()]);
         let memory = Mutex::new(Memory { layout, ..Memory::default() });
         Ok(Self(Arc::new(Inner {
             surveyor: Surveyor::new(backend),
@@ -94,6 +93,8 @@ impl Store {
             .collect();
         let listings: Listings =
             stream::iter(surveys).buffer_unordered(MODELS_SURVEYED_AT_ONCE).collect().await;
+        let versions = || listings.values().flatten().flat_map(|listing| &listing.versions);
+        self.0.memory.lock().mismatched.retain(|known, _| versions().any(|it| it.fingerprint == *known));
         self.remember(&listings).await;
         Ok(listings)
     }

@@ -117,7 +117,7 @@ impl Surveyor {
         if let Some((_, parsed)) = known.lock().get(&object.key).filter(|(tag, _)| *tag == hint(object)) {
             return Ok(parsed.clone());
         }
-        let parsed = match self.backend.read(object, 0..object.size).await {
+        let parsed = match self.backend.read(object).await {
             Ok(bytes) => parse(&bytes).map(Arc::new),
             Err(failure) if failure.reason == Reason::SourceChanged => {
                 return Ok(Err(incomplete(failure.message)));

@@ -25,6 +25,9 @@ const TENSOR_CONTENT: &[u32] = &[2, 2, 4];
 /// The number of both `PredictResponse.outputs` and `SessionRunResponse.tensor`.
 const OUTPUTS: u32 = 1;
 
+/// Each task's outcome, with the version and the signature that gave it.
+type Results = Vec<(Option<ModelSpec>, Outcome)>;
+
 type Handler = fn(&mut Call, Bytes) -> futures::future::BoxFuture<'_, Result<Chunks, Error>>;
 
 /// `None` if `path` is not one of these services' methods.
@@ -191,7 +194,7 @@ async fn single_task(call: &mut Call, message: Bytes, method: Method) -> Result<
     let size = message.len();
     // A `RegressionRequest` has the same fields.
     let request = decode(call, message, &[], |request: ClassificationRequest| request).await?;
-    let write = |mut results: Vec<(Option<ModelSpec>, Outcome)>| match results.remove(0) {
+    let write = |mut results: Results| match results.remove(0) {
         (model_spec, Outcome::ClassificationResult(it)) => {
             framed(&ClassificationResponse { model_spec, result: Some(it) })
         }
@@ -207,7 +210,7 @@ async fn multi_inference(call: &mut Call, message: Bytes) -> Result<Chunks, Erro
     let request = decode(call, message, &[], |request: MultiInferenceRequest| request).await?;
     let read = |task: InferenceTask| Ok((Spec::new(task.model_spec)?, Method::from_name(&task.method_name)?));
     let tasks = request.tasks.into_iter().map(read).collect::<Result<_, Error>>()?;
-    let write = |results: Vec<(Option<ModelSpec>, Outcome)>| {
+    let write = |results: Results| {
         let result = |(model_spec, outcome)| InferenceResult { model_spec, result: Some(outcome) };
         framed(&MultiInferenceResponse { results: results.into_iter().map(result).collect() })
     };
@@ -220,7 +223,7 @@ async fn run_tasks(
     asked: Vec<(Spec, Method)>,
     input: Option<Input>,
     size: usize,
-    write: fn(Vec<(Option<ModelSpec>, Outcome)>) -> Result<Chunks, Error>,
+    write: fn(Results) -> Result<Chunks, Error>,
 ) -> Result<Chunks, Error> {
     let (first, _) = asked.first().ok_or_else(|| Error::invalid("'tasks' is empty"))?;
     let answer = async {

@@ -1,7 +1,8 @@
 //! A bucket in S3, GCS or Azure.
 
+use std::io::SeekFrom;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,14 +13,15 @@ use object_store::aws::AmazonS3Builder;
 use object_store::azure::MicrosoftAzureBuilder;
 use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::path::Path as Key;
-use object_store::{Certificate, ClientOptions, GetOptions, ObjectMeta, ObjectStore, RetryConfig};
+use object_store::{Certificate, ClientOptions, GetOptions, GetResult, ObjectMeta, ObjectStore, RetryConfig};
 use parking_lot::Mutex;
+use tokio::io::{AsyncSeekExt, AsyncWriteExt};
 
 use super::credentials::Settings;
 use super::variables::Variables;
 use super::{Depth, MAX_OBJECTS, Object, changed, errors};
-use crate::repository::blocking;
 use crate::repository::location::Cloud;
+use crate::repository::{blocking, disk_failure};
 
 /// Everything about a client that does not rotate.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -66,23 +68,47 @@ impl Bucket {
         Ok(objects.into_iter().filter_map(|meta| object(root, meta)).collect())
     }
 
-    pub async fn read(
+    pub async fn read(self: &Arc<Self>, root: &Key, object: &Object) -> Result<Bytes, Failure> {
+        self.get(root, object, 0..object.size).await?.bytes().await.map_err(read_failure)
+    }
+
+    pub async fn copy(
         self: &Arc<Self>,
         root: &Key,
         object: &Object,
         range: Range<u64>,
-    ) -> Result<Bytes, Failure> {
-        let (client, key) = (self.client().await?, join(root, &object.key)?);
-        let length = range.end - range.start;
+        target: &Path,
+    ) -> Result<(), Failure> {
+        let mut chunks = self.get(root, object, range.clone()).await?.into_stream();
+        let mut file = tokio::fs::File::options().write(true).open(target).await.map_err(disk_failure)?;
+        file.seek(SeekFrom::Start(range.start)).await.map_err(disk_failure)?;
+        let mut position = range.start;
+        while let Some(chunk) = chunks.try_next().await.map_err(read_failure)? {
+            position += chunk.len() as u64;
+            if position > range.end {
+                break;
+            }
+            file.write_all(&chunk).await.map_err(disk_failure)?;
+        }
+        file.flush().await.map_err(disk_failure)?;
+        if position == range.end { Ok(()) } else { Err(changed()) }
+    }
+
+    async fn get(
+        self: &Arc<Self>,
+        root: &Key,
+        object: &Object,
+        range: Range<u64>,
+    ) -> Result<GetResult, Failure> {
         let if_match = Some(object.tag.clone()).filter(|tag| !tag.is_empty());
         let options = GetOptions { if_match, range: Some(range.into()), ..GetOptions::default() };
-        match async { client.get_opts(&key, options).await?.bytes().await }.await {
-            Ok(bytes) if bytes.len() as u64 == length => Ok(bytes),
-            Ok(_) | Err(object_store::Error::Precondition { .. } | object_store::Error::NotFound { .. }) => {
-                Err(changed())
-            }
-            Err(error) => Err(errors::explain(&error)),
-        }
+        self.client().await?.get_opts(&join(root, &object.key)?, options).await.map_err(read_failure)
+    }
+
+    /// The endpoint and the account, wherever they are set.
+    pub fn host(&self) -> Option<String> {
+        let variables = Variables::read(self.address.cloud, self.credentials_dir.as_deref()).ok()?;
+        Some(Settings::choose(&self.address, &variables).ok()?.host())
     }
 
     /// A client with the credentials of this moment. It is rebuilt only when they have changed.
@@ -133,6 +159,13 @@ impl Bucket {
             Cloud::Gcs => build!(GoogleCloudStorageBuilder::new().with_bucket_name(bucket)),
             Cloud::Azure => build!(MicrosoftAzureBuilder::new().with_container_name(bucket)),
         })
+    }
+}
+
+fn read_failure(error: object_store::Error) -> Failure {
+    match error {
+        object_store::Error::Precondition { .. } | object_store::Error::NotFound { .. } => changed(),
+        error => errors::explain(&error),
     }
 }
 

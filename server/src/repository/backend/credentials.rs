@@ -73,6 +73,7 @@ const GCS: Provider = Provider {
     advice: "GOOGLE_APPLICATION_CREDENTIALS or GOOGLE_SERVICE_ACCOUNT_KEY",
 };
 
+const AZURE_ACCOUNT: Setting = ("account_name", &["AZURE_STORAGE_ACCOUNT_NAME", "AZURE_STORAGE_ACCOUNT"]);
 const AZURE_CLIENT: Setting = ("client_id", &["AZURE_CLIENT_ID"]);
 const AZURE_TENANT: Setting = ("tenant_id", &["AZURE_TENANT_ID"]);
 const AZURE_AUTHORITY: Setting = ("authority_host", &["AZURE_AUTHORITY_HOST"]);
@@ -80,7 +81,7 @@ const AZURE_AUTHORITY: Setting = ("authority_host", &["AZURE_AUTHORITY_HOST"]);
 const AZURE: Provider = Provider {
     endpoint: ("endpoint", &["AZURE_STORAGE_ENDPOINT"]),
     allow_http: &["AZURE_ALLOW_HTTP"],
-    general: &[("account_name", &["AZURE_STORAGE_ACCOUNT_NAME", "AZURE_STORAGE_ACCOUNT"])],
+    general: &[AZURE_ACCOUNT],
     sign_ins: &[
         (
             &[(
@@ -108,6 +109,12 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// The settings that say where the store is.
+    pub fn host(&self) -> String {
+        let keys = [S3.endpoint.0, GCS.endpoint.0, AZURE_ACCOUNT.0];
+        keys.map(|key| self.values.get(key).map_or("", String::as_str)).join(" ")
+    }
+
     pub fn choose(address: &Address, variables: &Variables) -> Result<Self, Failure> {
         let provider = match address.cloud {
             Cloud::S3 => &S3,
@@ -124,7 +131,7 @@ impl Settings {
         if let (Cloud::S3, Some(region)) = (address.cloud, &address.region) {
             values.insert("region", region.clone());
         }
-        if address.cloud == Cloud::Azure && !values.contains_key("account_name") {
+        if address.cloud == Cloud::Azure && !values.contains_key(AZURE_ACCOUNT.0) {
             return Err(Failure::new(Reason::MissingCredentials, "set AZURE_STORAGE_ACCOUNT_NAME"));
         }
 

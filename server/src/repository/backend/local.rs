@@ -4,9 +4,9 @@
 //! open, such as a volume's `lost+found`, and lists a missing folder as an empty one.
 
 use std::fs::{self, File, Metadata};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
 use std::ops::Range;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -15,6 +15,7 @@ use bytes::Bytes;
 use walkdir::WalkDir;
 
 use super::{Depth, MAX_OBJECTS, Object, changed, is_hidden};
+use crate::repository::disk_failure;
 
 pub fn list(root: &Path, folder: &str, depth: Depth) -> Result<Vec<Object>, Failure> {
     let start = root.join(folder);
@@ -59,18 +60,32 @@ pub fn list(root: &Path, folder: &str, depth: Depth) -> Result<Vec<Object>, Fail
     Ok(objects)
 }
 
-pub fn read(path: &Path, listed_tag: &str, range: Range<u64>) -> Result<Bytes, Failure> {
-    let read = || {
-        let file = File::open(path)?;
-        let mut buffer = vec![0; (range.end - range.start) as usize];
-        file.read_exact_at(&mut buffer, range.start)?;
-        io::Result::Ok((buffer, file.metadata()?))
-    };
-    match read() {
-        Ok((buffer, metadata)) if tag(&metadata) == listed_tag => Ok(buffer.into()),
-        Err(error) if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::UnexpectedEof) => {
-            Err(failure(error))
-        }
+pub fn read(root: &Path, object: &Object) -> Result<Bytes, Failure> {
+    let mut bytes = Vec::new();
+    while_unchanged(root, object, |file| file.take(object.size).read_to_end(&mut bytes).map(drop))?;
+    Ok(bytes.into())
+}
+
+/// The kernel copies between the files itself, or shares their blocks where the filesystem can.
+pub fn copy(root: &Path, object: &Object, range: Range<u64>, target: &Path) -> Result<(), Failure> {
+    let mut target = File::options().write(true).open(target).map_err(disk_failure)?;
+    while_unchanged(root, object, |mut file| {
+        file.seek(SeekFrom::Start(range.start))?;
+        target.seek(SeekFrom::Start(range.start))?;
+        io::copy(&mut file.take(range.end - range.start), &mut target).map(drop)
+    })
+}
+
+fn while_unchanged(
+    root: &Path,
+    object: &Object,
+    read: impl FnOnce(&File) -> io::Result<()>,
+) -> Result<(), Failure> {
+    let after =
+        File::open(root.join(&object.key)).and_then(|file| read(&file).and_then(|()| file.metadata()));
+    match after {
+        Ok(metadata) if tag(&metadata) == object.tag => Ok(()),
+        Err(error) if error.kind() != ErrorKind::NotFound => Err(failure(error)),
         _ => Err(changed()),
     }
 }
@@ -86,6 +101,7 @@ pub fn failure(error: io::Error) -> Failure {
         ErrorKind::NotFound => Failure::new(Reason::SourceNotFound, "the folder does not exist"),
         ErrorKind::NotADirectory => Failure::new(Reason::InvalidSource, "expected a folder or an .onnx file"),
         ErrorKind::PermissionDenied => Failure::new(Reason::AccessDenied, "permission denied"),
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => disk_failure(error),
         _ => Failure::new(Reason::StorageUnavailable, error.to_string()),
     }
 }

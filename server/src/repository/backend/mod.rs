@@ -9,7 +9,7 @@ mod writer;
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
@@ -95,6 +95,15 @@ enum Place {
 }
 
 impl Backend {
+    /// What tells two stores apart when their addresses are the same, as those of staging and production
+    /// often are.
+    pub fn host(&self) -> String {
+        match &self.place {
+            Place::Disk(_) => String::new(),
+            Place::Bucket(bucket, _) => bucket.host().unwrap_or_default(),
+        }
+    }
+
     /// The files under `folder`, sorted by key. Hidden files and folder markers are left out.
     pub async fn list(&self, folder: &str, depth: Depth) -> Result<Vec<Object>, Failure> {
         let listed = match &self.place {
@@ -115,22 +124,38 @@ impl Backend {
         Ok(objects)
     }
 
-    /// Exactly that range of exactly the listed file, or `SourceChanged`.
-    pub async fn read(&self, object: &Object, range: Range<u64>) -> Result<Bytes, Failure> {
-        if range.is_empty() {
-            return Ok(Bytes::new());
-        }
+    /// All of a small file, exactly as it was listed, or `SourceChanged`.
+    pub async fn read(&self, object: &Object) -> Result<Bytes, Failure> {
         let read = match &self.place {
+            _ if object.size == 0 => Ok(Bytes::new()),
             Place::Disk(root) => {
-                let (path, tag) = (root.join(&object.key), object.tag.clone());
-                blocking(move || local::read(&path, &tag, range)).await
+                let (root, object) = (root.clone(), object.clone());
+                blocking(move || local::read(&root, &object)).await
             }
-            Place::Bucket(bucket, prefix) => bucket.read(prefix, object, range).await,
+            Place::Bucket(bucket, prefix) => bucket.read(prefix, object).await,
         };
+        self.account(object, object.size, read)
+    }
+
+    /// Writes `range` of the listed file at the same place in `target`, which exists. If the file is no
+    /// longer the one that was listed, that is `SourceChanged`.
+    pub async fn copy(&self, object: &Object, range: Range<u64>, target: &Path) -> Result<(), Failure> {
+        let length = range.end - range.start;
+        let copied = match &self.place {
+            Place::Disk(root) => {
+                let (root, object, target) = (root.clone(), object.clone(), target.to_owned());
+                blocking(move || local::copy(&root, &object, range, &target)).await
+            }
+            Place::Bucket(bucket, prefix) => bucket.copy(prefix, object, range, target).await,
+        };
+        self.account(object, length, copied)
+    }
+
+    fn account<T>(&self, object: &Object, bytes: u64, read: Result<T, Failure>) -> Result<T, Failure> {
         METRICS.count("read", &read);
-        let bytes = read.map_err(|failure| self.explain("read", &object.key, failure))?;
-        METRICS.read_bytes.inc_by(bytes.len() as u64);
-        Ok(bytes)
+        let read = read.map_err(|failure| self.explain("fetch", &object.key, failure))?;
+        METRICS.read_bytes.inc_by(bytes);
+        Ok(read)
     }
 
     fn explain(&self, verb: &str, key: &str, failure: Failure) -> Failure {

@@ -12,7 +12,7 @@ mod record;
 
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File, TryLockError};
-use std::io::{self, ErrorKind};
+use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -27,10 +27,10 @@ use self::index::{Entry, Index};
 pub use self::record::Owner;
 use self::record::{Copy, Record};
 use super::backend::Object;
-use super::blocking;
 use super::manifest::Checksum;
 use super::metrics::METRICS;
 use super::survey::{Upload, hint};
+use super::{blocking, disk_failure};
 
 pub struct Cache {
     folder: PathBuf,
@@ -289,14 +289,5 @@ fn claim_slot(base: &Path) -> io::Result<(PathBuf, File)> {
 fn delete(folder: &Path) {
     if let Err(error) = fs::remove_dir_all(folder) {
         tracing::warn!(folder = %folder.display(), %error, "cannot delete from the cache");
-    }
-}
-
-pub fn disk_failure(error: io::Error) -> Failure {
-    match error.kind() {
-        ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => {
-            Failure::new(Reason::DiskFull, format!("the cache's disk has no room for the version: {error}"))
-        }
-        _ => Failure::new(Reason::Internal, format!("cannot write to the cache: {error}")),
     }
 }
