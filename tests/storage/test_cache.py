@@ -17,8 +17,8 @@ def test_polling_reads_no_file_twice(serve, s3, proxy):
     s3.put("m/config.pbtxt", "max_batch_size: 4")
     s3.publish(1, megabytes=1)
     s3.publish(2, megabytes=9)
-    server = serve(s3.uri, env=s3.env)
-    reads = len(proxy.requests) - proxy.listings()
+    server = serve(s3.uri, env=s3.env, settle="0s")
+    reads = len([request for request in proxy.requests if not request.is_listing])
     wait_for_polls(server, 5)
     assert len([request for request in proxy.requests if not request.is_listing]) == reads
     assert not proxy.reads("1/model.onnx")
@@ -29,7 +29,7 @@ def test_a_restart_serves_from_the_cache_with_the_store_down(serve, s3, proxy, t
     s3.put("m/labels.txt", "kept\n")
     for version in (1, 2):
         s3.publish(version)
-    first = serve(s3.uri, env=s3.env, cache_dir=tmp_path)
+    first = serve(s3.uri, env=s3.env, cache_dir=tmp_path, settle="0s")
     # The cache now holds a newer version than the one that should come back.
     s3.delete("m/2/model.onnx")
     first.wait_for_versions("m", 1)

@@ -121,6 +121,7 @@ def test_a_folder_that_cannot_be_opened_is_not_taken_for_deleted(serve, folder):
     (folder.root / "lost+found").mkdir(0)
     (folder.root / "m/loop").symlink_to("..")
     server = serve(folder.uri, prefix=prefix)
+    server.wait_for_versions("m", 2)
     with Load(server, "m") as load:
         for closed in (folder.root / "m/2", folder.root / "m"):
             closed.chmod(0)

@@ -64,6 +64,30 @@ def test_a_file_goes_with_its_companions_only(folder, tmp_path):
     ]
 
 
+def test_only_what_a_load_uses_is_published(serve, folder, tmp_path):
+    source = export(folder, 1)
+    folder.put("export/train.csv", "private")
+    folder.put("export/warmup/notes.txt", "private")
+    folder.put("export/classes.txt", "a\n")
+    config = 'output { name: "y" data_type: TYPE_FP32 dims: [-1, 4] label_filename: "classes.txt" }'
+    folder.put("export/config.pbtxt", config)
+    pushed = json.loads(baton("push", source, tmp_path / "m", "--json").stdout)
+
+    used = ["classes.txt", "config.pbtxt", "labels.txt", "model.onnx", "weights.bin"]
+    assert pushed["files"] == used
+    assert sorted(file.name for file in (tmp_path / "m/1").iterdir()) == [MANIFEST, *used]
+    assert serve(tmp_path / "m").report()["models"]["m"]["entries"][0]["digest"] == pushed["digest"]
+
+
+def test_a_versions_folder_is_not_taken_for_a_models(folder):
+    folder.publish(1)
+    for version in (1, 9):
+        pushed = baton("push", folder.root / "m/1", folder.root / f"m/{version}")
+        assert pushed.returncode == 1
+        assert f"give {folder.root}/m," in pushed.stderr
+    assert [file.name for file in folder.root.glob("m/*/*")] == ["model.onnx"]
+
+
 def test_a_root_is_not_taken_for_a_models_folder(folder, tmp_path):
     folder.publish(1)
     pushed = baton("push", folder.root / "m/1", folder.uri)

@@ -5,7 +5,8 @@ use serde_json::json;
 use super::Error;
 use super::output::Output;
 use super::workbench::Workbench;
-use crate::repository::{StorageOptions, publish};
+use crate::engine::data_files;
+use crate::repository::{Published, StorageOptions, publish};
 
 #[derive(Debug, clap::Args)]
 pub struct PushOptions {
@@ -23,10 +24,15 @@ pub struct PushOptions {
 pub fn run(PushOptions { path, uri, output, storage }: PushOptions) -> Result<(), Error> {
     let workbench = Workbench::new(&storage, None)?;
     let bundle = workbench.load_only(&path)?.bundle.clone();
-    let version = workbench.block_on(publish(&bundle, &uri, &storage))?;
+    let data_files = data_files(&bundle.model_path)?;
+    let Published { version, digest, files, bytes } =
+        workbench.block_on(publish(&bundle, &data_files, &uri, &storage))?;
     let address = format!("{}/{version}", uri.trim_end_matches('/'));
     output.print(
-        &json!({"version": version, "uri": address, "digest": bundle.digest, "bytes": bundle.bytes}),
-        &[format!("Published version {version} ({}) at {address}", bytesize::ByteSize(bundle.bytes))],
+        &json!({"version": version, "uri": address, "digest": digest, "files": files, "bytes": bytes}),
+        &[
+            format!("Published version {version} at {address}"),
+            format!("{}: {}", bytesize::ByteSize(bytes), files.join(", ")),
+        ],
     )
 }

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use baton_rollout::{Device, Engine, Failure, Precision, Reason, Runtime};
 use smallvec::SmallVec;
 
-pub use graph::{Traits, loading_peak};
+pub use graph::{Traits, data_files, loading_peak};
 pub use interrupt::Interrupt;
 pub use system::{prepare_process, release_memory, set_receive_low_water};
 

@@ -85,6 +85,14 @@ impl Bundle {
         })))
     }
 
+    /// Whether the file `name` is the model, or gives it settings, labels or samples.
+    pub(super) fn reads(&self, name: &str) -> bool {
+        self.dir.join(name) == self.model_path
+            || [config::FILE, labels::FILE, labels::HUGGING_FACE_FILE].contains(&name)
+            || (name.starts_with("warmup/") && name.ends_with(".json"))
+            || self.config.iter().flat_map(config::named_files).any(|named| named == name)
+    }
+
     /// The bytes of an `input_data_file` of `model_warmup`. Blocks.
     pub fn warmup_data(&self, file: &str) -> Result<Vec<u8>, Failure> {
         let name = format!("warmup/{}", config::plain(file));

@@ -37,7 +37,7 @@ pub use self::config::SIGNATURE_PARAMETER;
 pub use self::labels::Labels;
 pub use self::layout::Scope;
 pub use self::options::{RepositoryOptions, StorageOptions};
-pub use self::publish::publish;
+pub use self::publish::{Published, publish};
 pub use self::store::{Listings, Store};
 
 /// Cheap to clone, and safe to share between tasks.

@@ -1,6 +1,7 @@
 //! Checks on weights that live in files beside the model.
 
-use std::path::{Component, Path};
+use std::collections::BTreeSet;
+use std::path::{Component, Path, PathBuf};
 
 use baton_proto::onnx::tensor_proto::DataLocation;
 use baton_proto::onnx::{GraphProto, ModelProto, TensorProto};
@@ -8,8 +9,8 @@ use baton_rollout::{Failure, Reason};
 
 use super::{all_nodes, ports, subgraphs};
 
-/// Fails unless each data file is inside `folder` and long enough.
-pub fn check(model: &ModelProto, graph: &GraphProto, folder: &Path) -> Result<(), Failure> {
+/// The data files that the model names. Fails unless each is inside `folder` and long enough.
+pub fn check(model: &ModelProto, graph: &GraphProto, folder: &Path) -> Result<BTreeSet<PathBuf>, Failure> {
     let nodes = all_nodes(model, graph);
     let graphs: Vec<_> = nodes.iter().flat_map(|node| subgraphs(node)).chain([graph]).collect();
     let attributes = || nodes.iter().flat_map(|node| &node.attribute);
@@ -20,11 +21,12 @@ pub fn check(model: &ModelProto, graph: &GraphProto, folder: &Path) -> Result<()
         .chain(attributes().flat_map(|attribute| attribute.t.iter().chain(&attribute.tensors)))
         .chain(sparse.flat_map(|tensor| tensor.values.iter().chain(&tensor.indices)))
         .filter(|tensor| tensor.data_location() == DataLocation::External)
-        .try_for_each(|tensor| check_tensor(tensor, folder))
+        .map(|tensor| check_tensor(tensor, folder))
+        .collect::<Result<_, _>>()
         .map_err(|message| Failure::new(Reason::InvalidModel, message))
 }
 
-fn check_tensor(tensor: &TensorProto, folder: &Path) -> Result<(), String> {
+fn check_tensor(tensor: &TensorProto, folder: &Path) -> Result<PathBuf, String> {
     // Where a key repeats, engines take the last.
     let entry =
         |key: &str| tensor.external_data.iter().rfind(|entry| entry.key == key).map(|entry| &entry.value);
@@ -46,5 +48,5 @@ fn check_tensor(tensor: &TensorProto, folder: &Path) -> Result<(), String> {
             "the external data file {location:?} is short: it has {size} bytes and needs {needed}"
         ));
     }
-    Ok(())
+    Ok(folder.join(location))
 }

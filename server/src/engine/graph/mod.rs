@@ -5,8 +5,9 @@ mod footprint;
 mod ports;
 mod traits;
 
+use std::collections::BTreeSet;
 use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use baton_proto::onnx::{AttributeProto, GraphProto, ModelProto, NodeProto};
 use baton_rollout::{Failure, Reason};
@@ -45,6 +46,12 @@ fn parse(path: &Path) -> Result<(ModelProto, GraphProto), Failure> {
     let mut model = ModelProto::decode(Bytes::from_owner(mapped)).map_err(|error| invalid(&error))?;
     let graph = model.graph.take().ok_or_else(|| invalid(&"it has no graph"))?;
     Ok((model, graph))
+}
+
+/// The external data files of the model at `path`.
+pub fn data_files(path: &Path) -> Result<BTreeSet<PathBuf>, Failure> {
+    let (model, graph) = parse(path)?;
+    external::check(&model, &graph, path.parent().unwrap_or(path))
 }
 
 pub fn read(path: &Path) -> Result<Graph, Failure> {
