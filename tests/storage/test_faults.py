@@ -101,6 +101,7 @@ def test_a_full_disk_fails_only_that_load(serve, folder, tmp_path):
     with Load(server, "m") as load:
         folder.publish(2, megabytes=8)
         wait_for_log(server, "DiskFull")
+        assert server.metric("baton_storage_read_bytes_total") < 2**20
         folder.publish(1, model="other")
         server.wait_for_versions("other", 1)
         assert set(load.answers) == {1}

@@ -185,14 +185,22 @@ impl Cache {
             let reservation = this.reserve(&record.owner, files.values().map(|object| object.size).sum())?;
             let folder = TempDir::with_prefix_in("", this.folder.join("versions")).map_err(disk_failure)?;
             let mut staged = Staged { folder, record, _reservation: reservation };
-            for (name, object) in files {
-                if let Some((original, sha256)) = this.copy_of(&staged.record.owner, &name, &object) {
-                    let path = staged.files().join(&name);
+            for (name, object) in &files {
+                if let Some((original, sha256)) = this.copy_of(&staged.record.owner, name, object) {
+                    let path = staged.files().join(name);
                     let parent = fs::create_dir_all(path.parent().unwrap_or(&path));
                     if parent.and_then(|()| fs::hard_link(original, &path)).is_ok() {
-                        staged.add(&object, name, sha256);
+                        staged.add(object, name.clone(), sha256);
                     }
                 }
+            }
+            // A download that cannot finish would fill the disk at every retry, and fail other loads.
+            let missing = files.iter().filter(|(name, _)| !staged.has(name));
+            let (needed, free) = (missing.map(|(_, object)| object.size).sum(), this.free_bytes()?);
+            if needed > free {
+                let (needed, free) = (ByteSize(needed), ByteSize(free));
+                let message = format!("the version needs {needed}, and the cache's disk has {free} free");
+                return Err(Failure::new(Reason::DiskFull, message));
             }
             Ok(staged)
         })
@@ -207,9 +215,14 @@ impl Cache {
         })
     }
 
-    fn reserve(&self, owner: &Owner, bytes: u64) -> Result<Arc<u64>, Failure> {
+    fn free_bytes(&self) -> Result<u64, Failure> {
         let disk = rustix::fs::statvfs(&self.folder).map_err(|error| disk_failure(error.into()))?;
-        let shortfall = bytes.saturating_sub(disk.f_bavail.saturating_mul(disk.f_frsize));
+        // A filesystem with no fixed size reports no blocks at all.
+        Ok(if disk.f_blocks == 0 { u64::MAX } else { disk.f_bavail.saturating_mul(disk.f_frsize) })
+    }
+
+    fn reserve(&self, owner: &Owner, bytes: u64) -> Result<Arc<u64>, Failure> {
+        let shortfall = bytes.saturating_sub(self.free_bytes()?);
         let reserved = self.update(|index| index.reserve(owner, bytes, self.quota, shortfall));
         let (reservation, evicted) = reserved.map_err(|in_use| {
             let [needed, in_use, quota] = [bytes, in_use, self.quota].map(ByteSize);
