@@ -2,9 +2,11 @@
 
 import json
 import shutil
+import signal
 import subprocess
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
@@ -89,6 +91,15 @@ class Server:
         """Sends SIGTERM and returns the exit status."""
         self.process.terminate()
         return self.process.wait(timeout=60)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Stops the process for the block, so that everything sent meanwhile arrives at once."""
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
 
     def log(self) -> str:
         return (self.folder / "log").read_text(errors="replace")

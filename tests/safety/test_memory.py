@@ -106,3 +106,20 @@ def test_one_request_takes_less_than_the_memory_limit(serve, repository, send):
         send(server, size)
     assert (server.peak_memory() - before) / MIB < LIMIT / MIB * 0.75
     assert server.client().infer("fp64", {"x": np.float64([1])})["y"] == 1
+
+
+def test_grpc_messages_that_arrive_together_are_not_all_buffered(serve, repository):
+    repository.publish("m", 1, models.identity(np.uint8))
+    server = serve(repository, memory_limit=LIMIT, threads=1)
+    stubs = [server.client("grpc").stub for _ in range(40)]
+    for stub in stubs:
+        stub.ServerLive(service_pb2.ServerLiveRequest())
+    x = {"name": "x", "datatype": "UINT8", "shape": [4 * MIB]}
+    message = service_pb2.ModelInferRequest(
+        model_name="m", inputs=[x], raw_input_contents=[bytes(4 * MIB)]
+    )
+    before = server.peak_memory()
+    with server.paused():
+        calls = [stub.ModelInfer.future(message) for stub in stubs]
+    assert {call.code().name for call in calls} <= {"OK", "RESOURCE_EXHAUSTED"}
+    assert server.peak_memory() - before < LIMIT

@@ -162,8 +162,9 @@ def test_200_grpc_clients_with_large_messages_take_nothing_down(server):
     stubs = [server.client("grpc").stub for _ in range(200)]
     for stub in stubs:
         stub.ServerLive(service_pb2.ServerLiveRequest())
-    with watched(server):
+    with server.paused():
         calls = [stub.ModelInfer.future(message) for stub in stubs]
+    with watched(server):
         codes = Counter(call.code().name for call in calls)
     print(codes)
     assert codes.keys() == {"OK", "RESOURCE_EXHAUSTED"}

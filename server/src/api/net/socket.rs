@@ -31,11 +31,21 @@ pub struct Socket {
     patience: Option<Pin<Box<Sleep>>>,
     /// Read and not yet handed on. It has memory only while a large body arrives.
     ahead: BytesMut,
+    /// Bytes handed on since the connection's task last gave way.
+    unbroken: usize,
 }
 
 impl Socket {
     pub fn new(stream: TcpStream, activity: Activity, buffered_above: usize) -> Self {
-        Self { stream, activity, buffered_above, low_water: 1, patience: None, ahead: BytesMut::new() }
+        Self {
+            stream,
+            activity,
+            buffered_above,
+            low_water: 1,
+            patience: None,
+            ahead: BytesMut::new(),
+            unbroken: 0,
+        }
     }
 
     /// HTTP/2 and TLS ask for one small frame at a time, which would take a system call for each.
@@ -80,11 +90,20 @@ impl AsyncRead for Socket {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
+        // HTTP/2 would read a whole window into buffers that no budget counts, and keep them. Giving way lets
+        // the calls take their bytes or refuse them.
+        if self.buffered_above > 0 && self.unbroken >= MOST_AWAITED {
+            self.unbroken = 0;
+            context.waker().wake_by_ref();
+            return Poll::Pending;
+        }
         let before = buffer.filled().len();
         let read = self.read_buffered(context, buffer);
         if read.is_pending() {
+            self.unbroken = 0;
             self.await_expected_bytes(context);
         } else {
+            self.unbroken += buffer.filled().len() - before;
             self.activity.received(buffer.filled().len() - before);
             self.patience = None;
         }
