@@ -1328,7 +1328,7 @@ spec:
                             tolerance:
                               description: >-
                                 Two values agree when they differ by at most this, times the stable value's
-                                size if that is over 1. The default is 0.001.
+                                size, with more room near zero. The default is 0.001.
                               format: double
                               minimum: 0.0
                               nullable: true

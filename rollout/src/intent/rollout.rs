@@ -73,8 +73,8 @@ pub struct OutputRule {
     /// TopClass, Tolerance (the default) or Ignore.
     #[serde(default)]
     pub compare: Comparison,
-    /// Two values agree when they differ by at most this, times the stable value's size if that is over 1.
-    /// The default is 0.001.
+    /// Two values agree when they differ by at most this, times the stable value's size, with more room
+    /// near zero. The default is 0.001.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub tolerance: Option<f64>,

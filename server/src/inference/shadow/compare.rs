@@ -2,7 +2,7 @@
 
 use baton_rollout::{Comparison, OutputRule};
 
-use crate::tensor::{Number, Tensor, top_k, with_number};
+use crate::tensor::{Number, Tensor, Tolerance, top_k, with_number};
 
 /// Words that exporters put in the names of class scores.
 const SCORE_WORDS: [&str; 3] = ["logit", "prob", "softmax"];
@@ -112,17 +112,14 @@ fn sums_to_one(tensor: &Tensor) -> bool {
 }
 
 /// Whether every pair is within the tolerance, and the largest finite difference.
-fn differences<T: Number>(expected: &[T], found: &[T], tolerance: f64) -> (bool, f64) {
-    let (mut close, mut largest) = (true, 0.0f64);
+fn differences<T: Number>(expected: &[T], found: &[T], share: f64) -> (bool, f64) {
+    let (tolerance, mut close, mut largest) = (Tolerance::new(share, expected), true, 0.0f64);
     for (&expected, &found) in expected.iter().zip(found).filter(|(expected, found)| expected != found) {
         let (expected, found) = (expected.to_f64(), found.to_f64());
-        let difference = (expected - found).abs();
-        if difference.is_finite() {
-            largest = largest.max(difference);
-            close &= tolerance > 0.0 && difference <= tolerance * expected.abs().max(1.0);
-        } else {
-            close &= expected.is_nan() && found.is_nan();
-        }
+        // Large integers that differ can be equal as floats.
+        close &= tolerance.allows(found, expected) && (share > 0.0 || found.is_nan());
+        largest =
+            Some((expected - found).abs()).filter(|it| it.is_finite()).map_or(largest, |it| it.max(largest));
     }
     (close, largest)
 }
@@ -167,6 +164,7 @@ mod tests {
             ("y", rows(1, &[3.0f32, -1.0]), rows(1, &[9.0f32, 2.0]), false, false),
             ("y", rows(1, &[3000.0f32, 0.0]), rows(1, &[3002.0f32, 0.0009]), true, false),
             ("y", rows(1, &[nan, f32::INFINITY]), rows(1, &[nan, f32::INFINITY]), true, false),
+            ("y", rows(1, &[3e-4f32, 1e-4]), rows(1, &[1e-4f32, 3e-4]), false, false),
             ("y", rows(1, &[2.0f32, 5.0]), rows(1, &[2.0f32, nan]), false, false),
             ("y", rows(1, &[1i64 << 60]), rows(1, &[(1i64 << 60) + 1]), false, false),
             ("y", rows(1, &[1.0f32, 2.0]), rows(2, &[1.0f32, 2.0]), false, false),
