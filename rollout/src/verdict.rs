@@ -12,6 +12,11 @@ const CERTAINTY: f64 = 3.0;
 /// The most answers asked of the stable side, which has the smaller share late in a canary.
 const STABLE_SAMPLE: u64 = 30;
 
+/// A version that seldom runs finds its weights gone from the processor's caches. That was measured to add up
+/// to 1.7 times a warm run, and under half a millisecond. These bound what is forgiven for it.
+const COLD_RUNS: f64 = 2.0;
+const COLD_MICROSECONDS: f64 = 1000.0;
+
 #[derive(Debug, PartialEq)]
 pub(crate) enum Verdict {
     Pass,
@@ -23,7 +28,7 @@ pub(crate) enum Verdict {
 pub(crate) fn judge(rollout: &Rollout, step: &Step, evidence: &Evidence) -> Verdict {
     match (step, &rollout.shadow, &rollout.canary) {
         (Step::Shadow { .. }, Some(shadow), _) => judge_shadow(shadow, evidence),
-        (Step::Canary { .. }, _, Some(canary)) => judge_canary(canary, evidence),
+        (Step::Canary { percent }, _, Some(canary)) => judge_canary(canary, *percent, evidence),
         _ => Verdict::Wait("waiting for rollout.approve to name it".into()),
     }
 }
@@ -47,10 +52,11 @@ fn judge_shadow(shadow: &Shadow, evidence: &Evidence) -> Verdict {
         let needed = percent(shadow.min_agreement);
         return Verdict::Withdraw(format!("{}{errors}, {needed} needed", agreement(evidence)));
     }
-    shadow.max_latency_ratio.map_or(Verdict::Pass, |limit| judge_latency(evidence, limit))
+    let share = 100 * shadow.percent / (100 + shadow.percent);
+    shadow.max_latency_ratio.map_or(Verdict::Pass, |limit| judge_latency(evidence, limit, share))
 }
 
-fn judge_canary(canary: &Canary, evidence: &Evidence) -> Verdict {
+fn judge_canary(canary: &Canary, share: u32, evidence: &Evidence) -> Verdict {
     let Evidence { stable, candidate, .. } = evidence;
     let faults = [
         ("failed", candidate.errors, stable.errors),
@@ -79,7 +85,7 @@ fn judge_canary(canary: &Canary, evidence: &Evidence) -> Verdict {
     if stable.requests < needed.min(STABLE_SAMPLE) {
         return Verdict::Wait("waiting for requests to the stable version to compare with".into());
     }
-    match judge_latency(evidence, canary.max_latency_ratio) {
+    match judge_latency(evidence, canary.max_latency_ratio, share) {
         Verdict::Pass if in_doubt => {
             Verdict::Wait("its error rate is over the limit; waiting for enough requests to be sure".into())
         }
@@ -87,11 +93,14 @@ fn judge_canary(canary: &Canary, evidence: &Evidence) -> Verdict {
     }
 }
 
-fn judge_latency(evidence: &Evidence, limit: f64) -> Verdict {
+/// `share` is the candidate's percentage of the runs. From 50 on, it is as warm as the stable version.
+fn judge_latency(evidence: &Evidence, limit: f64, share: u32) -> Verdict {
     let (Some(ours), Some(theirs)) = (Latency::of(&evidence.candidate), Latency::of(&evidence.stable)) else {
         return Verdict::Pass;
     };
-    let excess = ours.mean - theirs.mean - limit.ln();
+    let coldness = (1.0 - f64::from(share) / 50.0).max(0.0);
+    let forgiven = coldness * COLD_RUNS.min(COLD_MICROSECONDS / theirs.mean.exp());
+    let excess = ours.mean - theirs.mean - (limit + forgiven).ln();
     if excess <= 0.0 {
         Verdict::Pass
     } else if excess > CERTAINTY * (ours.variance_of_mean + theirs.variance_of_mean).sqrt() {
@@ -170,4 +179,32 @@ fn wilson(count: u64, total: u64) -> (f64, f64) {
 /// Rounds down, so that a share just under a limit never prints as the limit.
 fn percent(share: f64) -> String {
     format!("{}%", (share * 1000.0 + 1e-6).floor() / 10.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn only_what_cold_caches_explain_is_forgiven() {
+        // The first two are measurements of one model against itself.
+        for (percent, stable, candidate, passes) in [
+            (10, 254, 553, true),
+            (1, 254, 672, true),
+            (10, 254, 1270, false),
+            (50, 254, 553, false),
+            (10, 20_000, 44_000, false),
+        ] {
+            let mut evidence = Evidence::default();
+            for _ in 0..200 {
+                evidence.stable.record_answer(Duration::from_micros(stable), true);
+                evidence.candidate.record_answer(Duration::from_micros(candidate), true);
+            }
+            let verdict = judge_canary(&Canary::default(), percent, &evidence);
+            assert_eq!(verdict == Verdict::Pass, passes, "{percent}%: {verdict:?}");
+            assert_eq!(matches!(verdict, Verdict::Withdraw(_)), !passes);
+        }
+    }
 }
