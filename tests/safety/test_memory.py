@@ -123,3 +123,27 @@ def test_grpc_messages_that_arrive_together_are_not_all_buffered(serve, reposito
         calls = [stub.ModelInfer.future(message) for stub in stubs]
     assert {call.code().name for call in calls} <= {"OK", "RESOURCE_EXHAUSTED"}
     assert server.peak_memory() - before < LIMIT
+
+
+FILL = models.parse("g (float[1] x, int64[1] size) => (float[n] y) { y = Expand(x, size) }")
+
+
+def fill(client, size):
+    return client.infer("m", {"x": np.float32([1]), "size": np.int64([size // 4])})["y"]
+
+
+def test_repeated_large_outputs_reuse_their_memory(serve, repository):
+    repository.publish("m", 1, FILL)
+    server = serve(repository, threads=1)
+    client, before = server.client("binary"), server.peak_memory()
+    for _ in range(20):
+        assert fill(client, 16 * MIB).all()
+    assert server.peak_memory() - before < 6 * 16 * MIB
+
+
+def test_an_allocation_that_no_machine_could_make_fails_one_request(serve, repository):
+    repository.publish("m", 1, FILL)
+    client = serve(repository).client()
+    with pytest.raises(Refused, match="bad_alloc"):
+        fill(client, 2**60)
+    assert fill(client, 4) == 1

@@ -1,5 +1,6 @@
 //! ONNX Runtime: its environment and sessions through `ort`, and runs through its C API.
 
+mod allocator;
 pub mod cuda;
 mod run;
 mod value;
@@ -48,6 +49,7 @@ fn start(threads: usize) -> Result<Environment, Failure> {
     };
     let environment = build().map_err(|error| unavailable(&error))?;
     environment.set_log_level(LogLevel::Warning);
+    allocator::register(&environment).map_err(|error| unavailable(&error))?;
     Ok(environment)
 }
 
@@ -67,6 +69,7 @@ fn builder(
     Ok(ort::session::Session::builder(environment)?
         .with_log_level(LogLevel::Warning)?
         .with_execution_providers(Vec::from_iter(accelerator.into_iter().chain([cpu])))?
+        .with_env_allocators()?
         // Patterns are kept for each distinct shape, without bound.
         .with_memory_pattern(false)?)
 }
