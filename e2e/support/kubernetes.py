@@ -51,6 +51,10 @@ def upgraded(**changes: Any) -> Iterator[Any]:
         install(values)
 
 
+def is_ready(pod: Any) -> bool:
+    return any(c["ready"] for c in pod["status"].get("containerStatuses", []))
+
+
 @dataclass(frozen=True)
 class Namespace:
     name: str

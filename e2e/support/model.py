@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import requests
 
 from harness import Client, eventually
-from support.kubernetes import Namespace
+from support.kubernetes import Namespace, is_ready
 
 T = TypeVar("T")
 
@@ -60,9 +60,6 @@ class Model:
         return [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
 
     def ready_pods(self) -> Any:
-        def is_ready(pod: Any) -> bool:
-            return any(c["ready"] for c in pod["status"].get("containerStatuses", []))
-
         return list(filter(is_ready, self.pods()))
 
     def restarts(self) -> dict[str, int]:

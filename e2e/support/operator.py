@@ -8,7 +8,7 @@ import requests
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
 from harness import eventually
-from support.kubernetes import OPERATOR
+from support.kubernetes import OPERATOR, is_ready
 
 DEPLOYMENT = "deployment/baton-operator"
 
@@ -23,10 +23,8 @@ def leader() -> Any:
     def holder() -> Any:
         name = OPERATOR.get("lease", "baton-operator")["spec"].get("holderIdentity")
         running = (pod for pod in pods() if "deletionTimestamp" not in pod["metadata"])
-        ready = (pod for pod in running if pod["status"]["containerStatuses"][0]["ready"])
-        return next((pod for pod in ready if pod["metadata"]["name"] == name), None)
+        return next((p for p in running if p["metadata"]["name"] == name and is_ready(p)), None)
 
-    eventually(lambda: all("containerStatuses" in pod["status"] for pod in pods()), "pods", 90)
     return eventually(holder, "a leader", timeout=90)
 
 
