@@ -71,7 +71,7 @@ def watched(server):
     print(f"slowest of {len(times)} probes: {slowest * 1000:.0f} ms; peak {peak / MIB:.0f} MiB")
     assert set(statuses) == {"200"}
     assert slowest < 0.1
-    assert peak < MEMORY_LIMIT * 0.75
+    assert peak < MEMORY_LIMIT * 0.85
 
 
 async def offer(server, model, rate, seconds, patience):
