@@ -81,7 +81,9 @@ def plot(results: Results, path: Path) -> None:
         ratios = [figures[peer].cpu_us / figures["baton"].cpu_us for figures in rows.values()]
         positions = [row + 0.28 * offset for row in rows]
         bars = axes.barh(positions, ratios, 0.26, color=_COLOURS[peer], label=label)
-        axes.bar_label(bars, [f"{number(f[peer].cpu_us)} µs" for f in rows.values()], size=7, padding=2)
+        axes.bar_label(
+            bars, [f"{number(f[peer].cpu_us)} µs" for f in rows.values()], size=7, padding=2
+        )
     axes.set_yticks(range(len(cases)), cases)
     axes.set_xscale("log")
     axes.set_xlim(0.5, axes.get_xlim()[1] * 1.5)

@@ -30,7 +30,9 @@ def prometheus(target, folder):
     scraped = {"targets": [target], "labels": {"namespace": "default", "pod": "m-0"}}
     job = {"job_name": "baton", "scrape_interval": "1s", "static_configs": [scraped]}
     (folder / "prometheus.yml").write_text(yaml.safe_dump({"scrape_configs": [job]}))
-    process = subprocess.Popen([program("prometheus"), "--web.listen-address=127.0.0.1:0"], cwd=folder)
+    process = subprocess.Popen(
+        [program("prometheus"), "--web.listen-address=127.0.0.1:0"], cwd=folder
+    )
 
     def values(query):
         response = requests.get(f"http://127.0.0.1:{port}/api/v1/query", {"query": query})
