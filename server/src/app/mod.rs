@@ -81,8 +81,12 @@ pub fn serve(options: ServeOptions, logs: LogFormat) -> Result<(), ServeError> {
     let loader = Loader { engines, scheduler: scheduler.clone(), samples: v2::SAMPLE_FORMAT };
     let load: lifecycle::Loader =
         Arc::new(move |name, version, bundle, runtime| loader.load(name, version, bundle, runtime));
-    let control =
-        Builder::new_multi_thread().worker_threads(1).thread_name("control").enable_all().build()?;
+    let control = Builder::new_multi_thread()
+        .worker_threads(1)
+        .thread_name("control")
+        .on_thread_start(yield_to_requests)
+        .enable_all()
+        .build()?;
     let lifecycle = control.block_on(Lifecycle::start(options.models, options.drain_delay, load))?;
 
     let api: &'static Api = Box::leak(Box::new(Api {
@@ -125,6 +129,15 @@ pub fn serve(options: ServeOptions, logs: LogFormat) -> Result<(), ServeError> {
     control.shutdown_background();
     front.shutdown_background();
     served
+}
+
+/// Lowers this thread's priority, so that a load slows down before the requests on its core do.
+fn yield_to_requests() {
+    const NICENESS: i32 = 10;
+    // On Linux this applies to the calling thread alone.
+    if cfg!(target_os = "linux") {
+        rustix::process::setpriority_process(None, NICENESS).ok();
+    }
 }
 
 async fn drain(api: &Api, connections: &Connections, delay: Duration, timeout: Duration) {
