@@ -109,7 +109,7 @@ def test_a_failed_run_fails_alone(start, runtime):
     model = models.parse("g (float[n] x, float[m] z) => (float[n] y) { y = Add(x, z) }")
     client = start(runtime, m=model).client()
     for _ in range(2):
-        with pytest.raises(Refused, match="the model (failed|rejected)"):
+        with pytest.raises(Refused, match=r"the model (failed|rejected)"):
             client.infer("m", {"x": ROW[0, :2], "z": ROW[0, :3]})
         assert client.infer("m", {"x": ROW[0], "z": ROW[0]})["y"].tolist() == [2, 4, 6, 8]
 
