@@ -182,3 +182,30 @@ impl Slot {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retries_back_off_and_stop_at_their_limit() {
+        let (id, fingerprint, runtime) = Default::default();
+        let entry = Entry { id, version: 1, fingerprint, digest: None, runtime, stage: Stage::Loading };
+        let (replica, boot, drain_delay) = Default::default();
+        let settings = Settings {
+            replica,
+            boot,
+            drain_delay,
+            retry_backoff: Duration::from_secs(1),
+            max_retries: Some(3),
+        };
+        let (mut slot, mut tries) = (Slot::fetching(&entry, 0), Vec::new());
+        for now in (0..100_000).step_by(500) {
+            if now == 0 || slot.begin_retry(&entry, now) {
+                tries.push(now);
+                slot.complete(Outcome::Failed(Failure::new(Reason::DiskFull, "full")), &settings, now);
+            }
+        }
+        assert_eq!(tries, [0, 1000, 3000, 7000]);
+    }
+}
