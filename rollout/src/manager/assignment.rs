@@ -99,6 +99,6 @@ impl Manager {
     }
 }
 
-pub(super) fn is_labelled(entry: &Entry, routes: &Routes) -> bool {
+fn is_labelled(entry: &Entry, routes: &Routes) -> bool {
     routes.labels.values().any(|version| *version == entry.version)
 }
