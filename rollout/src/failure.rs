@@ -4,6 +4,17 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+/// Fits the note of a Kubernetes Event, which takes 1,024 bytes.
+const MAX_MESSAGE_BYTES: usize = 1000;
+
+/// Bounds text that came from elsewhere, ending it with `...` if it was cut.
+pub fn shortened(text: &str) -> String {
+    if text.len() <= MAX_MESSAGE_BYTES {
+        return text.to_owned();
+    }
+    format!("{}...", &text[..text.floor_char_boundary(MAX_MESSAGE_BYTES - "...".len())])
+}
+
 /// A reason from a closed set, and a message that a person can act on. Never holds a credential.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]

@@ -18,7 +18,7 @@ mod status;
 mod verdict;
 
 pub use evidence::{Evidence, Tally};
-pub use failure::{Failure, Reason};
+pub use failure::{Failure, Reason, shortened};
 pub use intent::*;
 pub use listing::{Listed, Listing};
 pub use plan::*;

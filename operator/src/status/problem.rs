@@ -1,9 +1,6 @@
 //! Things that need attention, and the text that describes them.
 
-use baton_rollout::Failure;
-
-/// The longest text kept from a pod or the API server. An Event's note takes 1,024 bytes.
-const MAX_TEXT_BYTES: usize = 1000;
+use baton_rollout::{Failure, shortened};
 
 /// What can go wrong outside the planner's view. `docs/troubleshooting.md` lists every reason.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,5 +39,5 @@ impl From<&Failure> for Problem {
 
 /// Makes untrusted text one short line, with nothing that a terminal would act on.
 pub fn clip(text: &str) -> String {
-    text[..text.floor_char_boundary(MAX_TEXT_BYTES)].replace(char::is_control, " ")
+    shortened(text).replace(char::is_control, " ")
 }

@@ -104,5 +104,7 @@ fn only_a_long_unready_pod_is_stuck() {
 #[test]
 fn untrusted_text_becomes_one_short_line() {
     assert_eq!(clip("a\n\u{1b}[2Jb"), "a  [2Jb");
-    assert_eq!(clip(&"€".repeat(1000)), "€".repeat(333));
+    let cut = clip(&"€".repeat(1000));
+    assert_eq!(cut, "€".repeat(332) + "...");
+    assert_eq!(clip(&cut), cut);
 }

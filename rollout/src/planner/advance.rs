@@ -1,7 +1,7 @@
 //! Moves each wanted entry towards serving: one replica, then all, then the checks, then promotion.
 
-use super::{Fleet, Round, Selection, fleet::shortened, routing};
-use crate::{Entry, EventKind, Intent, Plan, Stage};
+use super::{Fleet, Round, Selection, routing};
+use crate::{Entry, EventKind, Intent, Plan, Stage, shortened};
 
 impl Round<'_> {
     pub(super) fn advance(&mut self, selection: &Selection) {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Entry, EntryReport, Failure, LoadState, Replica, Report, Signature, Timestamp};
+use crate::{Entry, EntryReport, Failure, LoadState, Replica, Report, Signature, Timestamp, shortened};
 
 /// How long a chosen replica may stay silent, or leave the plan unread, before another is chosen. It is
 /// longer than the kubelet's first restarts, so that a version which crashes one pod is not passed round.
@@ -10,8 +10,6 @@ const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// How long a chosen replica may take to fetch and load.
 const LOAD_TIMEOUT: Duration = Duration::from_secs(600);
-
-const MAX_MESSAGE_CHARACTERS: usize = 1000;
 
 #[derive(Clone, Copy)]
 pub(super) struct Fleet<'a>(pub &'a [Replica]);
@@ -115,11 +113,4 @@ impl Report {
 
 pub(super) fn is_digest(text: &str) -> bool {
     (1..=64).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_alphanumeric())
-}
-
-pub(super) fn shortened(text: &str) -> String {
-    match text.char_indices().nth(MAX_MESSAGE_CHARACTERS) {
-        Some((end, _)) => format!("{}...", &text[..end]),
-        None => text.to_owned(),
-    }
 }

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use super::{fleet::shortened, summary::Summary};
-use crate::{Entry, Failure, Listing, MAX_VERSIONS, Progress, Reason, VersionState, VersionStatus};
+use super::summary::Summary;
+use crate::{
+    Entry, Failure, Listing, MAX_VERSIONS, Progress, Reason, VersionState, VersionStatus, shortened,
+};
 
 /// How long a replica that holds a step back may be silent before it counts as stalled.
 const STALLED_AFTER: Duration = Duration::from_secs(5);

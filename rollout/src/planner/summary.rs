@@ -5,12 +5,11 @@ use std::cmp::Reverse;
 use super::{
     Fleet, Observed, Selection,
     advance::{SignatureGate, signature_gate},
-    fleet::shortened,
     trial,
 };
 use crate::{
     Entry, Failure, Intent, Listed, MAX_VERSIONS, Plan, Progress, Reason, Replica, Stage, Status, Step, Swap,
-    Trial, Version, VersionState, VersionStatus, Withdrawal,
+    Trial, Version, VersionState, VersionStatus, Withdrawal, shortened,
     verdict::{self, Verdict},
 };
 
