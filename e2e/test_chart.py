@@ -3,12 +3,10 @@
 import shutil
 from functools import partial
 
-import requests
 import yaml
-from prometheus_client.parser import text_string_to_metric_families
 
 from harness import Load, models
-from support import RELEASE, CommandFailed, helm, kubectl, upgraded
+from support import RELEASE, CommandFailed, helm, kubectl, operator, upgraded
 from support.kubernetes import CHART, OPERATOR, install
 
 
@@ -90,24 +88,8 @@ def test_an_operator_for_listed_namespaces_has_no_rights_elsewhere(namespace, bu
 def test_the_operator_exports_what_the_alerts_read(namespace, deploy):
     model = deploy("nothing-uploaded")
     labels = {"namespace": namespace.name, "model": model.name}
-
-    def values(name, **labels):
-        return [
-            sample.value
-            for pod in OPERATOR.items("pods", "--field-selector=status.phase=Running")
-            for family in text_string_to_metric_families(metrics_of(pod))
-            for sample in family.samples
-            if sample.name == name and labels.items() <= sample.labels.items()
-        ]
-
+    leader = operator.leader()
     for condition, value in {"Ready": 0, "Degraded": 1}.items():
-        probe = partial(values, "baton_operator_model_condition", condition=condition, **labels)
+        probe = partial(operator.series, leader, "model_condition", condition=condition, **labels)
         model.wait(lambda probe=probe, value=value: probe() == [value], f"{condition} = {value}")
-    assert sum(values("baton_operator_leader")) == 1
-
-
-def metrics_of(pod):
-    try:
-        return requests.get(f"http://{pod['status']['podIP']}:8080/metrics", timeout=10).text
-    except requests.ConnectionError:
-        return ""  # An earlier test's operator, on its way out.
+    assert operator.metric(leader, "leader") == 1

@@ -29,15 +29,18 @@ def leader() -> Any:
 
 
 def metric(pod: Any, name: str, **labels: str) -> float:
-    """The sum of the series of `baton_operator_<name>` that have these labels."""
+    return sum(series(pod, name, **labels))
+
+
+def series(pod: Any, name: str, **labels: str) -> list[float]:
+    """The values of the series of `baton_operator_<name>` that have these labels."""
     text = requests.get(f"http://{pod['status']['podIP']}:8080/metrics", timeout=10).text
-    values: list[float] = [
+    return [
         float(sample.value)
         for family in text_string_to_metric_families(text)  # type: ignore[no-untyped-call]
         for sample in family.samples
         if sample.name == f"baton_operator_{name}" and labels.items() <= sample.labels.items()
     ]
-    return sum(values)
 
 
 @contextmanager

@@ -42,4 +42,9 @@ impl InferenceModelStatus {
     pub fn condition(&self, kind: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.type_ == kind)
     }
+
+    /// The condition, if it is true.
+    pub fn holding(&self, kind: &str) -> Option<&Condition> {
+        self.condition(kind).filter(|condition| condition.status == "True")
+    }
 }

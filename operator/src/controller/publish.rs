@@ -91,8 +91,7 @@ async fn write(
         .await?;
     operator.metrics.wrote("InferenceModel");
 
-    let before = last.and_then(|last| last.condition(DEGRADED)).filter(|before| before.status == "True");
-    match (before, next.condition(DEGRADED).filter(|now| now.status == "True")) {
+    match (last.and_then(|last| last.holding(DEGRADED)), next.holding(DEGRADED)) {
         (before, Some(now)) if before.is_none_or(|before| before.reason != now.reason) => {
             announce(operator, model, EventType::Warning, &now.reason, &now.message).await;
         }

@@ -268,10 +268,9 @@ fn lagging(replicas: &[Replica], plan: u64) -> Vec<String> {
 }
 
 fn tick(status: &InferenceModelStatus) -> Duration {
-    let holds = |kind| status.condition(kind).is_some_and(|condition| condition.status == "True");
-    if holds(PROGRESSING) {
+    if status.holding(PROGRESSING).is_some() {
         TICK_WHILE_PROGRESSING
-    } else if holds(DEGRADED) {
+    } else if status.holding(DEGRADED).is_some() {
         TICK_WHILE_DEGRADED
     } else {
         TICK_AT_REST
