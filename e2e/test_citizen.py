@@ -6,7 +6,7 @@ import pytest
 
 from harness import Load, eventually, models
 from support import CommandFailed, kubectl, node, operator, upgraded
-from support.kubernetes import OPERATOR
+from support.kubernetes import OPERATOR, install
 
 KINDS = "im,deployments,services,poddisruptionbudgets,configmaps"
 
@@ -250,3 +250,31 @@ def test_an_upgrade_restarts_a_few_models_at_a_time(namespace, bucket, deploy):
         with upgraded(server=server, operator=values["operator"] | {"maxConcurrentUpgrades": 1}):
             eventually(all_upgraded, "every model to be upgraded", timeout=120)
     assert most_at_once == 1
+
+
+@pytest.mark.full
+@pytest.mark.timeout(360)
+def test_a_restart_in_mid_upgrade_starts_no_further_model(namespace, bucket, deploy):
+    bucket.push("m", 1, models.times(1))
+    fleet = [deploy(name, source=bucket.source("m")) for name in "ab"]
+    for model in fleet:
+        model.wait_until_serving(1, replicas=1)
+
+    def begun():
+        pods = (d["spec"]["template"]["spec"] for d in namespace.items("deployments"))
+        return [pod["containers"][0]["imagePullPolicy"] for pod in pods].count("Never")
+
+    def reconciled():
+        labels = {"namespace": namespace.name, "condition": "Ready"}
+        return len(operator.series(operator.leader(), "model_condition", **labels))
+
+    # With no storage a new pod never turns ready, so the first model keeps its turn.
+    with upgraded() as values, bucket.outage():
+        server = {"image": values["server"]["image"] | {"pullPolicy": "Never"}}
+        one_at_a_time = values["operator"] | {"maxConcurrentUpgrades": 1}
+        install(values | {"server": server, "operator": one_at_a_time})
+        eventually(begun, "an upgrade to begin", timeout=90)
+        with operator.replicas(0):
+            assert begun() == 1
+        eventually(lambda: reconciled() == len(fleet), "a pass over each model", timeout=90)
+        assert begun() == 1

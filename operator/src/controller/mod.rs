@@ -91,6 +91,8 @@ pub async fn run(client: Client, settings: Settings, metrics: Metrics) {
     if scopes.is_empty() {
         scopes.push(None);
     }
+    future::join_all(scopes.iter().map(|namespace| operator.upgrades.resume(&operator.client, *namespace)))
+        .await;
     future::join_all(scopes.into_iter().map(|namespace| manage(operator.clone(), namespace))).await;
 }
 
