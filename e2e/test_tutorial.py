@@ -3,9 +3,6 @@
 import os
 import re
 import subprocess
-from pathlib import Path
-
-import onnxruntime
 
 from harness import ROOT
 from harness.programs import BATON
@@ -16,12 +13,7 @@ def test_the_tutorial_works():
     page = (ROOT / "docs/kubernetes.md").read_text()
     tutorial = page.split("## Tutorial")[1].split("\n## ")[0]
     _enter_the_sandbox, *steps = re.findall(r"```sh\n(.*?)```", tutorial, re.DOTALL)
-    # The sandbox has no route to fetch ONNX Runtime by.
-    (library,) = Path(onnxruntime.__file__).parent.glob("capi/libonnxruntime.so.*")
-    env = os.environ | {
-        "PATH": f"{BATON.parent}:{os.environ['PATH']}",
-        "ORT_DYLIB_PATH": str(library),
-    }
+    env = os.environ | {"PATH": f"{BATON.parent}:{os.environ['PATH']}"}
     try:
         script = ["bash", "-e", "-c", "".join(steps)]
         output = subprocess.check_output(script, cwd=ROOT, env=env, text=True)
