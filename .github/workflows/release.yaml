@@ -33,6 +33,7 @@ jobs:
       - name: Check that the tag is the version of the crates and the chart
         run: |
           grep -Fx "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
+          grep -Fx "version: ${GITHUB_REF_NAME#v}" charts/baton/Chart.yaml
           grep -Fx "appVersion: ${GITHUB_REF_NAME#v}" charts/baton/Chart.yaml
       - name: Build the binaries
         run: |
@@ -58,6 +59,13 @@ jobs:
             docker run --rm "$image" --version
             docker push "$image"
           done
+      - name: Push the CUDA image, which has one architecture
+        if: matrix.arch == 'amd64'
+        run: |
+          image=$IMAGE_PREFIX/baton:${GITHUB_REF_NAME#v}-cuda
+          docker build --build-arg BINARIES=prebuilt --target server-cuda --tag "$image" .
+          docker run --rm "$image" --version
+          docker push "$image"
 
   publish:
     needs: build
