@@ -1,7 +1,8 @@
 # The images: `--target server` and `--target operator`, and the server with another engine,
 # `--target server-openvino` and `--target server-cuda`.
 #
-# BINARIES=source compiles them here. BINARIES=prebuilt takes `baton` and `baton-operator` from dist/.
+# BINARIES=source compiles them here. BINARIES=prebuilt takes `baton` and `baton-operator` from dist/,
+# with what `python3 scripts/notices.py dist/notices` writes.
 ARG BINARIES=source
 ARG RUST_IMAGE=docker.io/library/rust:1.95-trixie
 ARG DEBIAN_IMAGE=docker.io/library/python:3.13-slim-trixie
@@ -12,6 +13,7 @@ COPY . .
 RUN cargo build --release --locked --workspace --bins \
     && mkdir /dist \
     && install -s target/release/baton target/release/baton-operator /dist/ \
+    && python3 scripts/notices.py /dist/notices \
     && rm -rf target
 
 FROM scratch AS prebuilt
@@ -80,6 +82,7 @@ RUN python3 -m pip install --quiet --no-cache-dir --no-deps --no-compile --only-
 FROM scratch AS minimal
 COPY --from=base /base/ /
 COPY LICENSE /usr/share/doc/baton/
+COPY --from=binaries /dist/notices/ /usr/share/doc/baton/notices/
 LABEL org.opencontainers.image.licenses=Apache-2.0
 ENV PATH=/usr/bin
 USER 65532:65532

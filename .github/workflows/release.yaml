@@ -39,7 +39,8 @@ jobs:
         run: |
           cargo build --release --locked --workspace
           install -D -s -t dist target/release/baton target/release/baton-operator
-          tar -czf "baton-${GITHUB_REF_NAME#v}-linux-$ARCH.tar.gz" LICENSE -C dist baton baton-operator
+          python3 scripts/notices.py dist/notices
+          tar -czf "baton-${GITHUB_REF_NAME#v}-linux-$ARCH.tar.gz" LICENSE -C dist baton baton-operator notices
       - uses: actions/upload-artifact@v4
         with:
           name: binaries-${{ matrix.arch }}
