@@ -17,6 +17,8 @@ pub struct Lane {
     waiting: VecDeque<Job>,
     /// Workers that are in this lane or on their way to it.
     workers: usize,
+    /// Those of them that are in a run.
+    running: usize,
     timer_set: bool,
 }
 
@@ -81,6 +83,7 @@ impl Runner {
     fn turn(self: Arc<Self>) {
         while let Some(batch) = self.next_batch() {
             self.execute(batch, Place::Worker);
+            self.lane.lock().running -= 1;
             if self.scheduler.pool.has_waiting() {
                 return self.spawn_turn();
             }
@@ -93,7 +96,9 @@ impl Runner {
         let before = lane.waiting.len();
         let now = Instant::now();
         let first = if self.is_due(&mut lane) { self.next_wanted(&mut lane.waiting, now) } else { None };
-        let batch = first.map(|first| self.gather(first, &mut lane.waiting, now));
+        let free = self.settings.concurrency - lane.running;
+        let batch = first.map(|first| self.gather(first, &mut lane.waiting, free, now));
+        lane.running += usize::from(batch.is_some());
         lane.workers -= usize::from(batch.is_none());
         self.scheduler.release(before - lane.waiting.len());
         batch
@@ -116,12 +121,11 @@ impl Runner {
         }
     }
 
-    fn gather(&self, first: Job, waiting: &mut VecDeque<Job>, now: Instant) -> Batch {
+    fn gather(&self, first: Job, waiting: &mut VecDeque<Job>, free_workers: usize, now: Instant) -> Batch {
         let Some(merging) = self.settings.merging else { return Batch::from_buf([first]) };
         let (mut total, mut earliest) = (self.cost.estimate(&first.work.inputs), first.work.deadline);
-        // Other workers get their share of the queue, unless the user asked for full batches.
-        let mut share =
-            if merging.delay.is_some() { usize::MAX } else { waiting.len() / self.settings.concurrency };
+        // Workers that could start now get their share of the queue, unless the user asked for full batches.
+        let mut share = if merging.delay.is_some() { usize::MAX } else { waiting.len() / free_workers };
         batch::gather(first, waiting, merging.max_rows, |job| {
             total += self.cost.estimate(&job.work.inputs);
             earliest = earliest.into_iter().chain(job.work.deadline).min();

@@ -65,7 +65,7 @@ impl Fixture {
         let (gate, receiver) = mpsc::channel();
         let runs = Arc::default();
         let session = Box::new(Echo { runs: Arc::clone(&runs), gate: Mutex::new(receiver) });
-        let settings = RunnerSettings { merging, concurrency: 1, predictable };
+        let settings = RunnerSettings { merging, concurrency: scheduler.threads(), predictable };
         Self {
             runner: Runner::new(session, settings, scheduler.clone(), VersionMetrics::new("echo", 1)),
             runs,
@@ -73,12 +73,14 @@ impl Fixture {
         }
     }
 
-    /// A version whose one worker is held until `release`.
+    /// A version whose workers are held. `release` frees one.
     fn held(scheduler: &Arc<Scheduler>, merging: Option<Merging>) -> Self {
         let fixture = Self::new(scheduler, merging, false);
-        let _caller = fixture.submit(work(&[HOLD]));
-        while fixture.runs.lock().pop().is_none() {
-            std::thread::yield_now();
+        for _ in 0..scheduler.threads() {
+            let _caller = fixture.submit(work(&[HOLD]));
+            while fixture.runs.lock().pop().is_none() {
+                std::thread::yield_now();
+            }
         }
         fixture
     }
@@ -104,6 +106,17 @@ async fn merges_waiting_requests_of_equal_shape_up_to_the_limit() {
     model.release();
     assert_eq!(answers.await.into_iter().map(Result::unwrap).collect::<Vec<_>>(), rows);
     assert_eq!(*model.runs.lock(), [vec![1, 3, 4, 5], vec![2, 2], vec![6]]);
+}
+
+#[tokio::test]
+async fn leaves_no_share_of_the_queue_for_a_busy_worker() {
+    let options =
+        SchedulerOptions { threads: NonZeroUsize::new(2), max_queue: 100, max_in_flight_bytes: None };
+    let model = Fixture::held(&Scheduler::new(&options, None), MERGE);
+    let answers = join_all([1, 2, 3, 4].map(|value| model.submit(work(&[value]))));
+    model.release();
+    answers.await;
+    assert_eq!(*model.runs.lock(), [[1, 2, 3, 4]]);
 }
 
 #[tokio::test]
