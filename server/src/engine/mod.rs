@@ -4,6 +4,7 @@
 mod graph;
 mod interrupt;
 mod library;
+mod messages;
 mod onnxruntime;
 mod openvino;
 mod system;
@@ -86,6 +87,11 @@ impl Engines {
             Engine::OnnxRuntime => onnxruntime::environment(self.threads).map(drop),
             Engine::OpenVino => openvino::core().map(drop),
         }
+    }
+
+    /// Whether a model's threads start when it is opened, rather than when its engine is prepared.
+    pub fn opening_starts_threads(self, engine: Engine) -> bool {
+        engine == Engine::OpenVino
     }
 
     /// Opens an ONNX file. Nothing may change it or its external data while the model lives.

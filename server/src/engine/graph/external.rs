@@ -37,7 +37,13 @@ fn check_tensor(tensor: &TensorProto, folder: &Path) -> Result<PathBuf, String> 
         return Err(format!("the external data file {location:?} is outside the version's folder"));
     }
     let file = folder.join(location).metadata().ok().filter(|file| file.is_file());
-    let size = file.ok_or_else(|| format!("the external data file {location:?} is missing"))?.len();
+    let size = file
+        .ok_or_else(|| {
+            format!(
+                "the external data file {location:?} is missing; name a folder that holds it and the model"
+            )
+        })?
+        .len();
     let length = number("length").unwrap_or_else(|| {
         let width = ports::datatype(tensor.data_type()).and_then(|datatype| datatype.width()).unwrap_or(0);
         tensor.dims.iter().fold(width as u64, |bytes, &dimension| bytes.saturating_mul(dimension as u64))

@@ -39,7 +39,7 @@ pub fn open(
             let message = "none of the model's operators can run on the GPU; use device: CPU";
             return Err(Failure::new(Reason::UnsupportedModel, message));
         }
-        SharedSession::new(session, graph)
+        SharedSession::new(session, graph, None)
     };
     Ok(Box::new(Exclusive::new((0..count).map(open_one).collect::<Result<_, _>>()?)))
 }

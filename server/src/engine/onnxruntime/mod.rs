@@ -2,6 +2,7 @@
 
 mod allocator;
 pub mod cuda;
+mod helpers;
 mod run;
 mod value;
 
@@ -14,9 +15,11 @@ use ort::ep::ExecutionProviderDispatch;
 use ort::logging::LogLevel;
 use ort::session::builder::SessionBuilder;
 
+use self::helpers::Helpers;
 use super::Session;
 use super::graph::Graph;
 use super::library::Library;
+use super::messages::{is_out_of_memory, without_folder};
 
 const LIBRARY: Library = Library {
     title: "ONNX Runtime",
@@ -26,10 +29,18 @@ const LIBRARY: Library = Library {
     folder: "onnxruntime/capi",
 };
 
+const OPSET_LIMIT: &str = "Current official support";
+
 /// The process's one environment. Every session shares its thread pool, which never spins.
 pub fn environment(threads: usize) -> Result<&'static Environment, Failure> {
     static ENVIRONMENT: OnceLock<Result<Environment, Failure>> = OnceLock::new();
     ENVIRONMENT.get_or_init(|| start(threads)).as_ref().map_err(Clone::clone)
+}
+
+/// `None` on one core, where the pool has no thread.
+fn helpers(environment: &'static Environment, threads: usize) -> Option<&'static Helpers> {
+    static HELPERS: OnceLock<Option<Helpers>> = OnceLock::new();
+    HELPERS.get_or_init(|| (threads > 1).then(|| Helpers::new(environment, threads))).as_ref()
 }
 
 fn start(threads: usize) -> Result<Environment, Failure> {
@@ -55,9 +66,10 @@ fn start(threads: usize) -> Result<Environment, Failure> {
 
 /// Opens one session on the CPU, for all threads.
 pub fn open(path: &Path, graph: &mut Graph, threads: usize) -> Result<Box<dyn Session>, Failure> {
-    let builder = builder(environment(threads)?, None).map_err(|error| load_failure(&error, path))?;
+    let environment = environment(threads)?;
+    let builder = builder(environment, None).map_err(|error| load_failure(&error, path))?;
     let session = commit(builder, path, graph)?;
-    Ok(Box::new(run::SharedSession::new(session, graph)?))
+    Ok(Box::new(run::SharedSession::new(session, graph, helpers(environment, threads))?))
 }
 
 /// The CPU gets the operators that `accelerator` does not take.
@@ -93,16 +105,11 @@ fn commit(
 }
 
 fn load_failure(error: &ort::Error, path: &Path) -> Failure {
-    let folder = format!("{}/", path.parent().unwrap_or(path).display());
-    let message = error.message().replace(&folder, "");
+    let message = without_folder(error.message(), path);
     let mentions = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
-    let reason = if mentions(&[
-        "official released onnx opset",
-        "Unsupported model IR version",
-        "Current official support",
-    ]) {
+    let reason = if mentions(&["official released onnx opset", "Unsupported model IR version", OPSET_LIMIT]) {
         Reason::UnsupportedOpset
-    } else if mentions(&["bad_alloc", "Failed to allocate"]) {
+    } else if is_out_of_memory(&message) {
         Reason::InsufficientMemory
     } else if error.code() == ort::ErrorCode::NotImplemented || mentions(&["is not a registered function/op"])
     {
@@ -110,5 +117,9 @@ fn load_failure(error: &ort::Error, path: &Path) -> Failure {
     } else {
         Reason::InvalidModel
     };
-    Failure::new(reason, format!("ONNX Runtime cannot load the model: {}", message.trim()))
+    let cause = match message.split_once(OPSET_LIMIT) {
+        Some((_, limit)) => format!("its opset is too new; export it with an older one. Support{limit}"),
+        None => message,
+    };
+    Failure::new(reason, format!("ONNX Runtime cannot load the model: {}", cause.trim()))
 }

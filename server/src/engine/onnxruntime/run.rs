@@ -6,6 +6,9 @@
 use std::ffi::{CString, c_char};
 use std::ptr;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use baton_rollout::{Failure, Reason};
 use ort::memory::MemoryInfo;
@@ -13,10 +16,14 @@ use ort::session::RunOptions;
 use ort::{AsPointer, sys};
 use smallvec::{SmallVec, smallvec};
 
+use super::helpers::Helpers;
 use super::value::{Value, check};
 use crate::engine::graph::Graph;
 use crate::engine::{Interrupt, Outputs, Port, RunError, Session};
 use crate::tensor::{DataType, Tensor};
+
+/// A shorter run is over before a helper could be sent to rest.
+const LONG_RUN: Duration = Duration::from_millis(1);
 
 type Few<T> = SmallVec<[T; 4]>;
 
@@ -27,6 +34,8 @@ pub struct SharedSession {
     output_names: Vec<CString>,
     output_types: Vec<DataType>,
     zipped_columns: Vec<Option<Vec<usize>>>,
+    helpers: Option<&'static Helpers>,
+    last_run_was_long: AtomicBool,
 }
 
 struct CpuMemory(MemoryInfo<'static>);
@@ -37,7 +46,11 @@ unsafe impl Send for CpuMemory {}
 unsafe impl Sync for CpuMemory {}
 
 impl SharedSession {
-    pub fn new(session: ort::session::Session, graph: &Graph) -> Result<Self, Failure> {
+    pub fn new(
+        session: ort::session::Session,
+        graph: &Graph,
+        helpers: Option<&'static Helpers>,
+    ) -> Result<Self, Failure> {
         let names = |ports: &[Port]| {
             let names: Result<Vec<_>, _> = ports.iter().map(|port| CString::new(&*port.name)).collect();
             names.map_err(|_| Failure::new(Reason::InvalidModel, "an input's or output's name holds a NUL"))
@@ -49,7 +62,22 @@ impl SharedSession {
             output_names: names(&graph.outputs)?,
             output_types: graph.outputs.iter().map(|port| port.datatype).collect(),
             zipped_columns: graph.zipped_columns.clone(),
+            helpers,
+            last_run_was_long: false.into(),
         })
+    }
+
+    fn run_until(
+        &self,
+        interrupt: Option<&Interrupt>,
+        inputs: &[Option<Tensor>],
+        outputs: &[usize],
+    ) -> Result<Outputs, RunError> {
+        let Some(interrupt) = interrupt else { return self.run_with(ptr::null(), inputs, outputs) };
+        let options = Arc::new(RunOptions::new()?);
+        let shared = options.clone();
+        interrupt.arm(move || drop(shared.terminate()));
+        self.run_with(options.ptr(), inputs, outputs)
     }
 
     fn run_with(
@@ -101,11 +129,14 @@ impl Session for SharedSession {
         outputs: &[usize],
         interrupt: Option<&Interrupt>,
     ) -> Result<Outputs, RunError> {
-        let Some(interrupt) = interrupt else { return self.run_with(ptr::null(), inputs, outputs) };
-        let options = Arc::new(RunOptions::new()?);
-        let shared = options.clone();
-        interrupt.arm(move || drop(shared.terminate()));
-        self.run_with(options.ptr(), inputs, outputs)
+        let Some(helpers) = self.helpers else { return self.run_until(interrupt, inputs, outputs) };
+        let (started, was_long) = (Instant::now(), self.last_run_was_long.load(Relaxed));
+        let _counted = was_long.then(|| helpers.begin_long_run());
+        let outcome = self.run_until(interrupt, inputs, outputs);
+        if was_long != (started.elapsed() >= LONG_RUN) {
+            self.last_run_was_long.store(!was_long, Relaxed);
+        }
+        outcome
     }
 }
 

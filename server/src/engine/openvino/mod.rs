@@ -18,6 +18,7 @@ use self::api::{Error, Owned, check, take_string};
 use super::Session;
 use super::graph::Graph;
 use super::library::Library;
+use super::messages::{is_out_of_memory, without_folder};
 
 const LIBRARY: Library = Library {
     title: "OpenVINO",
@@ -136,8 +137,8 @@ fn c_string(text: impl Into<Vec<u8>>) -> Result<CString, Error> {
 
 /// The file has been read as ONNX already, so a refusal is put down to the engine.
 fn load_failure(error: &Error, path: &Path) -> Failure {
-    let message = error.0.replace(&format!("{}/", path.parent().unwrap_or(path).display()), "");
-    let exhausted = ["bad_alloc", "Failed to allocate"].iter().any(|phrase| message.contains(phrase));
-    let reason = if exhausted { Reason::InsufficientMemory } else { Reason::UnsupportedModel };
+    let message = without_folder(&error.0, path);
+    let reason =
+        if is_out_of_memory(&message) { Reason::InsufficientMemory } else { Reason::UnsupportedModel };
     Failure::new(reason, format!("OpenVINO cannot run the model: {message}"))
 }
