@@ -16,8 +16,8 @@ from typing import Any
 NOTICE = re.compile(r"(^|/)\.?(licen[cs]e|unlicense|copying|copyright|notice)", re.IGNORECASE)
 INTRODUCTION = """\
 Baton's programs hold the Rust standard library (MIT OR Apache-2.0) and the crates below, unchanged.
-Each crate's source is in its repository, and on crates.io under this name and version. Their
-licence files follow the list. A crate that ships none is under the standard text of its licence.
+Each crate's source is in its repository, and in Cargo's registry under this name and version.
+Their licence files follow the list. One that ships none is under the standard text of its licence.
 """
 
 

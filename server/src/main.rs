@@ -1,7 +1,21 @@
+//! Baton's inference server. Each module imports only those listed after it:
+//! `cli`, `app`, `api`, `inference`, `lifecycle`, `scheduler`, `repository`, `engine`, `tensor`, `telemetry`.
+
+mod api;
+mod app;
+mod cli;
+mod engine;
+mod inference;
+mod lifecycle;
+mod repository;
+mod scheduler;
+mod telemetry;
+mod tensor;
+
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> std::process::ExitCode {
-    baton::engine::prepare_process();
-    baton::cli::run()
+    engine::prepare_process();
+    cli::run()
 }

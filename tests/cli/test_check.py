@@ -26,7 +26,7 @@ def test_it_describes_the_example():
     assert (result.returncode, result.stderr) == (0, "")
     lines = [" ".join(line.split()) for line in result.stdout.splitlines()]
     assert lines[:2] == ["digits version 1 can be served", "Input pixels FP32 [-1, 64]"]
-    assert "Labels 10: zero, one, two, three, four, ..." in lines
+    assert "Labels 10 for probabilities: zero, one, two, three, four, ..." in lines
     assert "Batching yes, up to 256 rows" in lines
     assert {"Output", "Memory", "Speed"} < {line.split()[0] for line in lines}
 
@@ -58,6 +58,38 @@ def test_it_takes_the_version_that_the_config_names(repository):
     repository.publish("m", 1, models.times(1), config="version_policy {specific {versions: 1}}")
     repository.publish("m", 2, b"not served")
     assert check(repository)[0]["version"] == 1
+
+
+def test_it_passes_over_an_unfinished_upload_as_a_server_does(repository):
+    repository.publish("m", 1, models.times(1))
+    repository.write("m/2/labels.txt", "a\n")
+    result = baton("check", repository)
+    assert (result.returncode, result.stdout.splitlines()[0]) == (0, "m version 1 can be served")
+    assert "passing over version 2" in result.stderr
+    assert check(repository.root / "m/2", status=1)[0]["reason"] == "IncompleteUpload"
+
+
+def test_a_model_may_be_named_with_a_number(repository):
+    repository.publish("2024", 3, models.times(1))
+    [model] = check(repository.root / "2024")
+    assert (model["name"], model["version"]) == ("2024", 3)
+
+
+def test_runtime_flags_take_any_case_and_only_pairs_that_exist(repository):
+    repository.publish("m", 1, models.times(1))
+    assert check(repository, "--engine", "onnxruntime", "--precision", "fp32")[0]["servable"]
+    refused = baton("check", repository, "--precision", "BF16")
+    assert refused.returncode == 2
+    assert "OpenVino" in refused.stderr
+
+
+def test_an_opset_that_is_too_new_is_named_plainly(repository):
+    model = models.times(1)
+    model.opset_import[0].version = 99
+    repository.publish("m", 1, model)
+    message = check(repository, status=1)[0]["message"]
+    assert "export it with an older one" in message
+    assert "::" not in message
 
 
 def test_memory_follows_the_weights(repository):

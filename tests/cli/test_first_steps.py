@@ -40,7 +40,13 @@ def test_each_command_has_help_with_examples_and_a_section_in_the_manual(command
 def test_unusable_arguments_exit_with_2():
     for arguments in ([], ["serv"], ["serve"], ["check"], ["status", "--url", "ftp://localhost"]):
         assert baton(*arguments).returncode == 2, arguments
-    assert "`OpenVino`" in baton("check", ".", "--engine", "other").stderr
+    assert "OpenVino" in baton("check", ".", "--engine", "other").stderr
+
+
+@pytest.mark.parametrize(("value", "status"), [("1", 0), ("no", 0), ("maybe", 2)])
+def test_a_switch_takes_the_usual_words_from_its_variable(value, status):
+    result = baton("check", ROOT / "examples/models", env={"BATON_INSECURE": value})
+    assert result.returncode == status
 
 
 def test_bash_completes_a_flag():

@@ -27,6 +27,8 @@ def server(tmp_path_factory):
     for version in (1, 2):
         repository.publish("m 100%", version, models.times(version), labels="a\nb:c\n\x1b[2J\n")
     repository.write("m 100%/config.pbtxt", "version_policy { all {} }")
+    fixed = "g (float[n, 3] x) => (float[n, 3] y, float[1] k) { y = Identity(x) k = Identity(one) }"
+    repository.publish("unbatched", 1, models.parse(fixed, one=np.float32([1])), labels="a\nb\nc")
     shutil.copytree(ROOT / "examples/models/digits", repository.root / "digits")
     with Server(repository) as server:
         yield server
@@ -120,6 +122,11 @@ def test_versions_and_top_classes(infer):
         ["1", "10", "3"],
         ["1", "4", "0", "a"],
     ]
+
+
+def test_each_row_is_ranked_even_if_the_model_is_not_batched(infer):
+    ranked = infer("unbatched", "[[1, 3, 2], [6, 5, 4]]", "--top", 1, "--output", "y", "--json")
+    assert output(ranked) == [["3:1:b"], ["6:0:a"]]
 
 
 def test_a_large_output_is_cut_short_and_says_so(infer, saved):

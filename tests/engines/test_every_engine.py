@@ -155,6 +155,20 @@ def test_with_one_thread_no_helper_shares_a_run(start, runtime):
     assert sum(sorted(times)[-runners:]) > 0.85 * sum(times)
 
 
+def test_made_up_inputs_that_give_nan_do_not_stop_merging(start, runtime):
+    """Like a transformer's, this mask means nothing unless it is 0 or 1."""
+    model = models.parse(
+        """g (int64[n, length] mask) => (float[n, length] y) {
+            kept = Cast<to = 1>(mask)
+            hidden = Sub(one, kept)
+            root = Sqrt(hidden)
+            y = Div(root, one)
+        }""",
+        one=np.float32(1),
+    )
+    assert "dynamic_batching" in start(runtime, m=model).get("/v2/models/m/config").json()
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("build", [resnet.resnet18, resnet.resnet50])
 def test_a_real_classifier_agrees_with_onnx_runtime(start, runtime, build):

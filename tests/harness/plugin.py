@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -54,14 +54,20 @@ def serve(cleanup: ExitStack) -> Callable[..., Server]:
 @pytest.fixture
 def memory_cgroup(cleanup: ExitStack) -> Callable[[int], list[str]]:
     """`serve(prefix=memory_cgroup(limit))` runs a server under a real limit, in bytes."""
+    return lambda limit: _entered(cleanup, cgroup.memory(limit))
 
-    def prefix(limit: int) -> list[str]:
-        try:
-            return cleanup.enter_context(cgroup.memory_cgroup(limit))
-        except cgroup.NoCgroup as error:
-            pytest.skip(str(error))
 
-    return prefix
+@pytest.fixture
+def cpu_cgroup(cleanup: ExitStack) -> Callable[[float], list[str]]:
+    """`serve(prefix=cpu_cgroup(0.5))` runs a server under a real CPU limit."""
+    return lambda cores: _entered(cleanup, cgroup.cpu(cores))
+
+
+def _entered(cleanup: ExitStack, limit: AbstractContextManager[list[str]]) -> list[str]:
+    try:
+        return cleanup.enter_context(limit)
+    except cgroup.NoCgroup as error:
+        pytest.skip(str(error))
 
 
 @pytest.fixture(params=WIRES)

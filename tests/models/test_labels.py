@@ -108,3 +108,17 @@ def test_a_label_file_of_the_wrong_length_is_pointed_out(serve, repository):
     model = models.parse("g (float[n, 3] x) => (float[n, 3] y) { y = Identity(x) }")
     repository.publish("m", 1, model, labels="cat\ndog\n")
     assert "has 3 classes, but there are 2 labels" in serve(repository).log()
+
+
+def test_labels_go_to_the_outputs_that_have_their_classes(server, served):
+    model = models.parse(
+        """g (float[n, 2] x) => (float[n, 2] scores, int64[n] best, float[n, 4] embedding) {
+            scores = Identity(x)
+            best = ArgMax<axis = 1, keepdims = 0>(x)
+            embedding = Concat<axis = 1>(x, x)
+        }"""
+    )
+    outputs = {name: {"classification": 1} for name in ("scores", "best", "embedding")}
+    name = served(model, labels="cat\ndog\n")
+    answer = server.client().infer(name, {"x": np.float32([[1, 5]])}, outputs=outputs)
+    assert [answer[output].item() for output in outputs] == [b"5:1:dog", b"1:0", b"5:1"]

@@ -1,8 +1,14 @@
 """`baton push`. Pushing to every kind of store, at once, is in test_every_store.py."""
 
 import json
+import signal
+import subprocess
+import threading
+
+import pytest
 
 from harness import Load, baton, models
+from harness.programs import BATON, environment
 from storage import proxy as faults
 from storage.observe import top_label, wait_for_polls, with_external_data
 from storage.stores import MANIFEST
@@ -93,3 +99,64 @@ def test_a_root_is_not_taken_for_a_models_folder(folder, tmp_path):
     pushed = baton("push", folder.root / "m/1", folder.uri)
     assert pushed.returncode == 1
     assert f"{folder.uri}/NAME" in pushed.stderr
+
+
+def test_a_mistyped_bucket_is_not_taken_for_a_folder(folder, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    pushed = baton("push", export(folder, 1), "s3:/models/m")
+    assert pushed.returncode == 1
+    assert "must start with s3://" in pushed.stderr
+    assert not (tmp_path / "s3:").exists()
+
+
+def test_the_destinations_config_and_labels_are_part_of_the_check(s3, folder):
+    folder.put("net.onnx", models.times(1))
+
+    def push():
+        return baton("push", folder.root / "net.onnx", f"{s3.uri}/m", "--json", env=s3.env)
+
+    s3.put("m/config.pbtxt", 'input { name: "absent" }')
+    assert json.loads(push().stdout)["reason"] == "InvalidConfig"
+    assert s3.client.list_objects_v2(Bucket=s3.bucket)["KeyCount"] == 1
+
+    pinned = "version_policy { specific { versions: 7 } }"
+    s3.put("m/config.pbtxt", pinned + ' output { name: "y" label_filename: "classes.txt" }')
+    s3.put("m/classes.txt", "a\n")
+    pushed = push()
+    assert "version 1 will not serve" in pushed.stderr
+    [checked] = json.loads(baton("check", f"{s3.uri}/m/1", "--json", env=s3.env).stdout)["models"]
+    assert (checked["name"], checked["digest"]) == ("m", json.loads(pushed.stdout)["digest"])
+
+
+def test_a_version_in_a_bucket_brings_its_models_labels(s3, tmp_path):
+    s3.publish(1)
+    s3.publish(2)
+    s3.put("m/labels.txt", "shared\n")
+    assert baton("push", f"{s3.uri}/m/1", tmp_path / "copy", env=s3.env).returncode == 0
+    assert (tmp_path / "copy/1/labels.txt").read_text() == "shared\n"
+    assert (tmp_path / "copy/1/model.onnx").read_bytes() == s3.get("m/1/model.onnx")
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_push_leaves_nothing_here_or_there(s3, proxy, folder, tmp_path, stop):
+    folder.put("large.onnx", models.times(1, megabytes=100))
+    uploading, signalled = threading.Event(), threading.Event()
+
+    def hold_the_parts(request):
+        if "partNumber" in request.path:
+            uploading.set()
+            signalled.wait(30)
+
+    proxy.rule = hold_the_parts
+    (tmp_path / "private").mkdir()
+    settings = environment(s3.env | {"TMPDIR": str(tmp_path / "private")})
+    command = [BATON, "push", folder.root / "large.onnx", f"{s3.uri}/m"]
+    with subprocess.Popen(command, env=settings) as push:
+        assert uploading.wait(60)
+        push.send_signal(stop)
+        ended = push.wait(60)
+        signalled.set()
+    assert ended == -stop
+    assert not list((tmp_path / "private").iterdir())
+    assert "Contents" not in s3.client.list_objects_v2(Bucket=s3.bucket)
+    assert any(sent.method == "DELETE" and "uploadId" in sent.path for sent in proxy.requests)

@@ -34,7 +34,7 @@ pub struct Call {
     pub charge: Charge,
     pub deadline: Option<Instant>,
     /// Whether the call got as far as [`Call::submit`], which counts its own outcome.
-    pub submitted: bool,
+    submitted: bool,
     routing_key: Option<Vec<u8>>,
     span: Option<Span>,
 }
@@ -56,8 +56,7 @@ impl Call {
         self.admit(&mut request)?;
         let routing_key = request.routing_key.as_deref().or(self.routing_key.as_deref());
         let resolved = self.api.inference.resolve(target, routing_key, request.deadline).await?;
-        self.submitted = true;
-        self.api.inference.submit(resolved, request, self.span.as_mut()).await
+        self.hand_over(resolved, request).await
     }
 
     /// The first half of [`Call::infer`], for a protocol that needs the version to read its request.
@@ -68,8 +67,16 @@ impl Call {
     /// The second half of [`Call::infer`].
     pub async fn submit(&mut self, resolved: Resolved, mut request: Request) -> Result<Response, Error> {
         self.admit(&mut request)?;
+        self.hand_over(resolved, request).await
+    }
+
+    fn hand_over(
+        &mut self,
+        resolved: Resolved,
+        request: Request,
+    ) -> impl Future<Output = Result<Response, Error>> {
         self.submitted = true;
-        self.api.inference.submit(resolved, request, self.span.as_mut()).await
+        self.api.inference.submit(resolved, request, self.span.as_mut())
     }
 
     fn admit(&mut self, request: &mut Request) -> Result<(), Error> {

@@ -95,7 +95,7 @@ impl HttpRoutes {
     }
 }
 
-pub fn decode_segment(segment: &str) -> Cow<'_, str> {
+fn decode_segment(segment: &str) -> Cow<'_, str> {
     percent_decode_str(segment).decode_utf8_lossy()
 }
 

@@ -42,7 +42,7 @@ pub struct ApiOptions {
     #[arg(long, env = "BATON_MAX_CONNECTION_AGE", value_name = "DURATION", value_parser = humantime::parse_duration)]
     pub max_connection_age: Option<Duration>,
     /// Let callers load and unload models
-    #[arg(long, env = "BATON_ALLOW_MODEL_CONTROL")]
+    #[arg(long, env = "BATON_ALLOW_MODEL_CONTROL", value_parser = clap::builder::BoolishValueParser::new())]
     pub allow_model_control: bool,
 }
 

@@ -30,7 +30,7 @@ pub struct CredentialOptions {
 #[derive(Debug, thiserror::Error)]
 pub enum CredentialError {
     #[error("cannot read {flag} {}: {problem}", path.display())]
-    Unreadable { flag: &'static str, path: PathBuf, problem: String },
+    Unreadable { flag: &'static str, path: PathBuf, problem: std::io::Error },
     #[error("--token-file holds no token, so every caller is refused")]
     NoTokens,
     #[error(transparent)]
@@ -108,9 +108,7 @@ fn parse_tls((certificate, key, authorities): &TlsTexts) -> Result<Tls, TlsError
 }
 
 fn read(flag: &'static str, path: &Path) -> Result<String, CredentialError> {
-    let unreadable = |problem| CredentialError::Unreadable { flag, path: path.into(), problem };
-    let bytes = std::fs::read(path).map_err(|error| unreadable(error.to_string()))?;
-    text::decode(&bytes).map(String::from).map_err(|error| unreadable(error.to_string()))
+    text::read(path).map_err(|problem| CredentialError::Unreadable { flag, path: path.into(), problem })
 }
 
 /// Reports contents once they have been read twice alike, so that a half-written file or pair is never used.

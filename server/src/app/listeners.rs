@@ -1,11 +1,13 @@
 //! The server's three ports.
 
-use std::io::{self, Write};
+use std::io;
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use socket2::{Domain, Socket, Type};
+
+use crate::repository::state_file;
 
 const BACKLOG: i32 = 4096;
 
@@ -66,7 +68,7 @@ impl Listeners {
         tracing::info!(%http, %grpc, %admin, "listening");
         if let Some(path) = &options.address_file {
             let addresses = serde_json::json!({ "http": http, "grpc": grpc, "admin": admin });
-            write_whole(path, &addresses.to_string()).map_err(ListenError::AddressFile)?;
+            state_file::write(path, &addresses).map_err(ListenError::AddressFile)?;
         }
         let [http, grpc, admin] = self.0.map(|listener| tokio::net::TcpListener::from_std(listener.0));
         Ok([http?, grpc?, admin?])
@@ -83,13 +85,6 @@ fn bind(host: &str, port: u16) -> io::Result<(TcpListener, SocketAddr)> {
     let listener = TcpListener::from(socket);
     let address = listener.local_addr()?;
     Ok((listener, address))
-}
-
-fn write_whole(path: &Path, text: &str) -> io::Result<()> {
-    let mut file = tempfile::NamedTempFile::new_in(std::path::absolute(path)?.with_file_name(""))?;
-    file.write_all(text.as_bytes())?;
-    file.persist(path)?;
-    Ok(())
 }
 
 /// Raises the limit on open files as far as allowed, and gives the share of it that callers may take. The rest

@@ -3,10 +3,10 @@
 mod credentials;
 mod gauges;
 mod listeners;
+mod priority;
 mod summary;
 
 use std::io;
-use std::sync::Arc;
 use std::time::Duration;
 
 use baton_rollout::Failure;
@@ -79,12 +79,12 @@ pub fn serve(options: ServeOptions, logs: LogFormat) -> Result<(), ServeError> {
     options.models.engines().into_iter().try_for_each(|engine| engines.prepare(engine))?;
 
     let loader = Loader { engines, scheduler: scheduler.clone(), samples: v2::SAMPLE_FORMAT };
-    let load: lifecycle::Loader =
-        Arc::new(move |name, version, bundle, runtime| loader.load(name, version, bundle, runtime));
+    let front = Builder::new_current_thread().enable_all().build()?;
+    let load = priority::loader(loader, front.handle().clone());
     let control = Builder::new_multi_thread()
         .worker_threads(1)
         .thread_name("control")
-        .on_thread_start(yield_to_requests)
+        .on_thread_start(priority::yield_to_requests)
         .enable_all()
         .build()?;
     let lifecycle = control.block_on(Lifecycle::start(options.models, options.drain_delay, load))?;
@@ -103,7 +103,6 @@ pub fn serve(options: ServeOptions, logs: LogFormat) -> Result<(), ServeError> {
     let summary = Summary { api, addresses: listeners.addresses(), tls: credentials.tls.is_some() };
     control.spawn(credentials.follow());
 
-    let front = Builder::new_current_thread().enable_all().build()?;
     let served = front.block_on(async {
         let (mut terminate, mut interrupt) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
@@ -129,15 +128,6 @@ pub fn serve(options: ServeOptions, logs: LogFormat) -> Result<(), ServeError> {
     control.shutdown_background();
     front.shutdown_background();
     served
-}
-
-/// Lowers this thread's priority, so that a load slows down before the requests on its core do.
-fn yield_to_requests() {
-    const NICENESS: i32 = 10;
-    // On Linux this applies to the calling thread alone.
-    if cfg!(target_os = "linux") {
-        rustix::process::setpriority_process(None, NICENESS).ok();
-    }
 }
 
 async fn drain(api: &Api, connections: &Connections, delay: Duration, timeout: Duration) {

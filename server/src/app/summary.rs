@@ -12,8 +12,9 @@ use crate::api::Api;
 use crate::inference::{Input, made_up_inputs};
 use crate::lifecycle::interface::Field;
 use crate::lifecycle::{Selector, Servable};
+use crate::repository::text::shell_word;
 use crate::telemetry::logs::printable;
-use crate::tensor::json::write_elements;
+use crate::tensor::json::write_array;
 
 const MAX_MODELS: usize = 8;
 const MAX_TENSORS: usize = 3;
@@ -82,19 +83,21 @@ impl Summary {
         let url = format!("{scheme}://{}/v2/models/{model}", reachable(self.addresses[0]));
         let token =
             if self.api.tokens.is_some() { r#" -H "Authorization: Bearer $BATON_TOKEN""# } else { "" };
-        let Some(inputs) = made_up_inputs(servable) else { return format!("curl {}{token}", quoted(&url)) };
+        let Some(inputs) = made_up_inputs(servable) else {
+            return format!("curl {}{token}", shell_word(&url));
+        };
 
-        let curl = format!("curl {}{token}", quoted(&(url + "/infer")));
+        let curl = format!("curl {}{token}", shell_word(&(url + "/infer")));
         let mut request = json!({"inputs": Value::from_iter(inputs.iter().map(example))});
         if let Some(scores) = servable.interface.outputs.iter().find(|output| is_scores(output)) {
             request["outputs"] = json!([{"name": scores.name, "parameters": {"classification": 3}}]);
         }
         let request = request.to_string();
         match inputs.iter().filter_map(zeros).sum::<usize>() {
-            0 => format!("{curl} -d {}", quoted(&request)),
+            0 => format!("{curl} -d {}", shell_word(&request)),
             zeros => format!(
                 "{{ printf %s {}; head -c {zeros} /dev/zero; }} | {curl} -H 'Inference-Header-Content-Length: {}' --data-binary @-",
-                quoted(&request),
+                shell_word(&request),
                 request.len()
             ),
         }
@@ -121,9 +124,8 @@ fn example(input @ Input { name, tensor }: &Input) -> Value {
         Some(bytes) => example["parameters"] = json!({"binary_data_size": bytes}),
         None if tensor.datatype().is_float() => example["data"] = json!(vec![0.5; tensor.len()]),
         None => {
-            let mut text = vec![b'['];
-            write_elements(&mut text, tensor).ok();
-            text.push(b']');
+            let mut text = Vec::new();
+            write_array(&mut text, tensor).ok();
             example["data"] = serde_json::from_slice(&text).unwrap_or_default();
         }
     }
@@ -148,9 +150,4 @@ fn reachable(mut address: SocketAddr) -> SocketAddr {
         _ => {}
     }
     address
-}
-
-/// `word` as a shell reads it back.
-fn quoted(word: &str) -> String {
-    shlex::try_quote(word).expect("JSON and URLs hold no NUL").into()
 }

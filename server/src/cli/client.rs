@@ -109,6 +109,9 @@ impl Client {
             format!("Start one with `baton serve PATH`, or point --url at {port}")
         } else if cause.contains("UnknownIssuer") {
             "Give the authority that signed its certificate with --ca-cert".into()
+        } else if cause.contains("CaUsedAsEndEntity") {
+            "Its certificate is marked as an authority; make one with `-addext basicConstraints=CA:FALSE`"
+                .into()
         } else if cause.contains("CertificateRequired") {
             "Give a certificate with --client-cert and --client-key".into()
         } else if self.url.scheme() == "https" {
@@ -156,10 +159,7 @@ impl Credentials {
 }
 
 fn read(flag: &str, path: &Path) -> Result<String, Error> {
-    let unreadable =
-        |problem: String| Error::Usage(format!("cannot read {flag} {}: {problem}", path.display()));
-    let bytes = std::fs::read(path).map_err(|error| unreadable(error.to_string()))?;
-    text::decode(&bytes).map(String::from).map_err(|error| unreadable(error.to_string()))
+    text::read(path).map_err(|error| Error::Usage(format!("cannot read {flag} {}: {error}", path.display())))
 }
 
 fn is_loopback(url: &Url) -> bool {

@@ -7,6 +7,7 @@ mod infer;
 mod inputs;
 mod output;
 mod push;
+mod scratch;
 mod status;
 mod workbench;
 
@@ -86,7 +87,7 @@ enum Command {
 
 pub fn run() -> ExitCode {
     let Cli { command, log_format } = Cli::parse();
-    logs::init(log_format, tracing::Level::INFO);
+    logs::init(log_format);
     match command {
         Command::Serve(options) => serve(*options, log_format),
         Command::Check(options) => options.output.finish(check::run(options)),

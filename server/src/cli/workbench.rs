@@ -2,14 +2,13 @@
 
 use std::num::NonZeroUsize;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::Path;
 use std::time::Duration;
 
-use baton_rollout::{Failure, Listed, Listing, Reason, Runtime, Source, Span, Version};
+use baton_rollout::{Failure, Listed, Listing, Reason, Runtime, Span, Version};
 use bytesize::ByteSize;
-use tempfile::TempDir;
 
 use super::Error;
+use super::scratch::Scratch;
 use crate::api::v2;
 use crate::engine::Engines;
 use crate::inference::Loader;
@@ -26,7 +25,7 @@ pub struct Workbench {
     repository: Repository,
     options: RepositoryOptions,
     tasks: tokio::runtime::Runtime,
-    _cache: TempDir,
+    pub cache: Scratch,
 }
 
 /// A model that a path holds.
@@ -45,7 +44,7 @@ impl Found {
 
 impl Workbench {
     pub fn new(storage: &StorageOptions, threads: Option<NonZeroUsize>) -> Result<Self, Error> {
-        let cache = TempDir::with_prefix("baton-").map_err(Error::io("cannot make a temporary folder"))?;
+        let cache = Scratch::new().map_err(Error::io("cannot make a temporary folder"))?;
         let options = RepositoryOptions {
             storage: storage.clone(),
             settle: Span(Duration::ZERO),
@@ -61,7 +60,7 @@ impl Workbench {
             repository: Repository::open(&options)?,
             options,
             tasks: tasks.map_err(Error::io("cannot start"))?,
-            _cache: cache,
+            cache,
         })
     }
 
@@ -81,9 +80,15 @@ impl Workbench {
 
     /// The models at `path`, at least one. It is anything that `baton serve` takes, or one version's folder.
     pub fn find(&self, path: &str) -> Result<Vec<Found>, Failure> {
-        let (source, scope, version) = self.locate(path);
-        let store = self.repository.store(&source, scope)?;
-        let listings = self.block_on(store.scan())?;
+        let scan = |uri: &str, scope| {
+            let store = self.repository.store(&self.options.source(uri), scope)?;
+            self.block_on(store.scan()).map(|listings| (store, listings))
+        };
+        let (mut version, (mut store, mut listings)) = (None, scan(path, Scope::Discover)?);
+        // A version's folder is read through its model's, whose labels and config apply to it.
+        if let Some((model, name, number)) = store.as_version_folder() {
+            (version, (store, listings)) = (Some(number), scan(&model, Scope::Model(name))?);
+        }
         if listings.is_empty() {
             return Err(Failure::new(Reason::NoVersions, format!("{path} holds no model; {EXPECTED}")));
         }
@@ -108,26 +113,6 @@ impl Workbench {
     pub fn block_on<T>(&self, work: impl Future<Output = T>) -> T {
         self.tasks.block_on(work)
     }
-
-    /// A version's folder is read through its model's, whose labels and config apply to it.
-    fn locate(&self, path: &str) -> (Source, Scope, Option<Version>) {
-        match version_folder(Path::new(path)) {
-            Some((folder, name, version)) => (self.options.source(folder), Scope::Model(name), Some(version)),
-            None => (self.options.source(path), Scope::Discover, None),
-        }
-    }
-}
-
-/// The model's folder, its name and the version, if `path` is a local folder such as `resnet/3`.
-fn version_folder(path: &Path) -> Option<(String, String, Version)> {
-    let number = |path: &Path| path.file_name()?.to_str()?.parse::<Version>().ok();
-    let path = std::path::absolute(path).ok()?;
-    let (version, model) = (number(&path)?, path.parent()?);
-    // A model may be named with a number too.
-    if path.read_dir().ok()?.flatten().any(|entry| number(&entry.path()).is_some()) {
-        return None;
-    }
-    Some((model.to_str()?.into(), model.file_name()?.to_str()?.into(), version))
 }
 
 fn choose(listing: Listing, named: Option<Version>, model: &str) -> Result<Listed, Failure> {
@@ -137,7 +122,15 @@ fn choose(listing: Listing, named: Option<Version>, model: &str) -> Result<Liste
     };
     let versions =
         listing.versions.into_iter().filter(|it| wanted.is_empty() || wanted.contains(&it.version));
-    versions.max_by_key(|listed| listed.version).ok_or_else(|| match wanted.last() {
+    let (unfinished, whole): (Vec<_>, Vec<_>) = versions.partition(|listed| listed.incomplete.is_some());
+    let newest = |versions: Vec<Listed>| versions.into_iter().max_by_key(|listed| listed.version);
+    let (unfinished, whole) = (newest(unfinished), newest(whole));
+    if let (Some(Listed { version, incomplete: Some(awaited), .. }), Some(whole)) = (&unfinished, &whole)
+        && *version > whole.version
+    {
+        tracing::warn!("passing over version {version} of {model}, as a server would: {awaited}");
+    }
+    whole.or(unfinished).ok_or_else(|| match wanted.last() {
         Some(version) => {
             Failure::new(Reason::VersionNotFound, format!("{model} has no files for version {version}"))
         }

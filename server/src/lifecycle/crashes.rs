@@ -9,6 +9,8 @@ use baton_rollout::Crash;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use crate::repository::state_file;
+
 /// An older marker says little about the next load: its process may simply have been killed.
 const REMEMBERED_FOR: Duration = Duration::from_secs(3600);
 
@@ -56,11 +58,8 @@ impl Crashes {
         if let Some(open) = &mut *self.open.lock() {
             let count = read(&path).map_or(0, |earlier| earlier.crash.count) + 1;
             let crash = Crash { id: id.into(), digest: digest.into(), count };
-            let record =
-                serde_json::json!(Record { model: model.into(), memory_limit: self.memory_limit, crash });
-            if let Err(error) =
-                fs::create_dir_all(&self.folder).and_then(|()| fs::write(&path, record.to_string()))
-            {
+            let record = Record { model: model.into(), memory_limit: self.memory_limit, crash };
+            if let Err(error) = state_file::write(&path, &record) {
                 tracing::warn!(model, %error, "a crash in this load would not be remembered");
             }
             open.insert(path.clone());
@@ -85,7 +84,7 @@ impl Drop for Marker<'_> {
 
 fn read(path: &Path) -> Option<Record> {
     let age = path.metadata().ok()?.modified().ok()?.elapsed().unwrap_or_default();
-    serde_json::from_slice(&fs::read(path).ok()?).ok().filter(|_| age < REMEMBERED_FOR)
+    state_file::read(path).filter(|_| age < REMEMBERED_FOR)
 }
 
 #[cfg(test)]

@@ -43,6 +43,11 @@ impl Fields {
         self.by_name.get(name).copied()
     }
 
+    /// Names must stay as they are.
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Field> {
+        self.fields.iter_mut()
+    }
+
     pub fn names(&self) -> Vec<&str> {
         self.fields.iter().map(|field| &*field.name).collect()
     }

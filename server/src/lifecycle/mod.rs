@@ -21,7 +21,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use baton_rollout::{Failure, Reason, Timestamp, manager::Settings};
+use baton_rollout::{Failure, Timestamp, manager::Settings};
 use serde_json::Value;
 
 pub use self::catalog::{Catalog, ResolveError, Resolved, Selector};
@@ -34,7 +34,7 @@ pub use self::servable::Servable;
 use self::standalone::Standalone;
 pub use self::standalone::{ConfigError, ModelEntry};
 pub use self::trial::{Comparison, Role, Trial};
-use crate::repository::Repository;
+use crate::repository::{Repository, lost_task};
 
 /// Cheap to clone.
 #[derive(Clone)]
@@ -181,10 +181,6 @@ impl Lifecycle {
             Mode::Standalone(standalone) => Ok(standalone),
         }
     }
-}
-
-fn lost_task(error: tokio::task::JoinError) -> Failure {
-    Failure::new(Reason::Internal, error.to_string())
 }
 
 fn now() -> Timestamp {

@@ -28,7 +28,6 @@ pub struct Files {
     pub bytes: u64,
     /// The SHA-256, in hex, of the files and of the labels and config that apply to them.
     pub digest: String,
-    pub fingerprint: String,
     /// Holds no setting that Baton refuses. Not yet compared with the graph.
     pub config: Option<ModelConfig>,
     pub labels: Labels,
@@ -77,7 +76,6 @@ impl Bundle {
             model_path: held.files().join(model_file),
             bytes: held.checksums.values().map(|file| file.size).sum(),
             digest: held.digest.clone(),
-            fingerprint: held.fingerprint.clone(),
             labels: read_labels(&held, config.as_ref())?,
             samples: read_samples(&held)?,
             config,

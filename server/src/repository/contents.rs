@@ -4,6 +4,7 @@ use baton_proto::inference::ModelConfig;
 use baton_rollout::{Failure, Reason};
 
 use super::layout::{Folder, is_onnx};
+use super::text::shell_word;
 use super::{config, labels, manifest};
 
 const SAVED_MODEL: &str = "saved_model.pb";
@@ -85,8 +86,8 @@ fn no_onnx_file(names: &[&str], folder: &str) -> Failure {
         } else {
             ("convert it", folder)
         };
-        let input = quoted(format!("{here}/{subfolder}").trim_end_matches('/'));
-        let output = quoted(&format!("{here}/model.onnx"));
+        let input = shell_word(format!("{here}/{subfolder}").trim_end_matches('/'));
+        let output = shell_word(&format!("{here}/model.onnx"));
         format!(
             "{folder} holds a TensorFlow SavedModel and no .onnx file; {step} with: \
              python -m tf2onnx.convert --saved-model {input} --output {output}"
@@ -97,14 +98,6 @@ fn no_onnx_file(names: &[&str], folder: &str) -> Failure {
         return Failure::new(Reason::IncompleteUpload, format!("{folder} has no .onnx file"));
     };
     Failure::new(Reason::UnsupportedModel, message)
-}
-
-/// `word` as a shell reads it back.
-fn quoted(word: &str) -> String {
-    if word.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c)) {
-        return word.to_owned();
-    }
-    format!("'{}'", word.replace('\'', r"'\''"))
 }
 
 #[cfg(test)]

@@ -20,12 +20,6 @@ pub struct Labels {
     pub by_output: BTreeMap<String, Arc<[String]>>,
 }
 
-impl Labels {
-    pub fn for_output(&self, name: &str) -> Option<&Arc<[String]>> {
-        self.by_output.get(name).or(self.default.as_ref())
-    }
-}
-
 /// One class a line. Space around a label is not part of it.
 pub fn from_lines(text: &str) -> Arc<[String]> {
     text.trim_end().lines().map(|line| line.trim().to_owned()).collect()

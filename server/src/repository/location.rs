@@ -32,6 +32,9 @@ impl Location {
     pub fn parse(uri: &str) -> Result<Self, Failure> {
         let invalid = |problem: &str| Failure::new(Reason::InvalidSource, format!("{uri:?} {problem}"));
         let Some((scheme, rest)) = uri.split_once("://") else {
+            if let Some((scheme, _)) = SCHEMES.iter().find(|(name, _)| uri.starts_with(&format!("{name}:"))) {
+                return Err(invalid(&format!("must start with {scheme}://, or with ./ if it is a path")));
+            }
             return absolute(Path::new(uri)).map(Self::Local).ok_or_else(|| invalid("is not a path"));
         };
         if scheme == "file" {

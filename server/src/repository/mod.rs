@@ -8,6 +8,7 @@ mod bundle;
 mod cache;
 mod config;
 mod contents;
+mod destination;
 mod digest;
 mod download;
 mod labels;
@@ -19,6 +20,7 @@ mod options;
 mod progress;
 mod publish;
 mod settle;
+pub mod state_file;
 mod store;
 mod survey;
 pub mod text;
@@ -31,13 +33,14 @@ use std::sync::Arc;
 use baton_rollout::{Failure, Reason, Source};
 
 use self::backend::Backends;
-pub use self::bundle::{Bundle, Files, Sample};
+pub use self::bundle::Bundle;
 use self::cache::Cache;
 pub use self::config::SIGNATURE_PARAMETER;
+pub use self::destination::Destination;
 pub use self::labels::Labels;
 pub use self::layout::Scope;
 pub use self::options::{RepositoryOptions, StorageOptions};
-pub use self::publish::{Published, publish};
+pub use self::publish::Parcel;
 pub use self::store::{Listings, Store};
 
 /// Cheap to clone, and safe to share between tasks.
@@ -72,7 +75,12 @@ async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
 ) -> Result<T, Failure> {
     let outcome = tokio::task::spawn_blocking(work).await;
-    outcome.map_err(|error| Failure::new(Reason::Internal, error.to_string()))?
+    outcome.map_err(lost_task)?
+}
+
+/// A task that panicked or was cancelled.
+pub fn lost_task(error: tokio::task::JoinError) -> Failure {
+    Failure::new(Reason::Internal, error.to_string())
 }
 
 /// A failure to write to the cache.

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use baton_rollout::{Auth, Source, Span};
 use bytesize::ByteSize;
+use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
 
 /// How to reach a store.
 #[derive(Clone, Debug, clap::Args)]
@@ -16,10 +17,10 @@ pub struct StorageOptions {
     #[arg(long, env = "BATON_REGION")]
     pub region: Option<String>,
     /// Allow a plain HTTP endpoint
-    #[arg(long, env = "BATON_INSECURE")]
+    #[arg(long, env = "BATON_INSECURE", value_parser = BoolishValueParser::new())]
     pub insecure: bool,
     /// How to sign in: environment (keys or web identity), anonymous, or instance (the metadata service)
-    #[arg(long, env = "BATON_AUTH", default_value = "environment")]
+    #[arg(long, env = "BATON_AUTH", default_value = "environment", ignore_case = true, hide_possible_values = true, value_parser = auth())]
     pub auth: Auth,
     /// A folder with one file for each credential variable, read again when it changes
     #[arg(long, env = "BATON_CREDENTIALS_DIR", value_name = "DIR")]
@@ -27,6 +28,10 @@ pub struct StorageOptions {
     /// How long a store may stay silent before a request to it fails
     #[arg(long, env = "BATON_STORAGE_TIMEOUT", default_value = "10s", value_name = "DURATION")]
     pub storage_timeout: Span,
+}
+
+fn auth() -> impl TypedValueParser<Value = Auth> {
+    PossibleValuesParser::new(["environment", "anonymous", "instance"]).try_map(|typed| typed.parse::<Auth>())
 }
 
 impl StorageOptions {

@@ -99,6 +99,15 @@ impl Store {
         Ok(listings)
     }
 
+    /// After a scan: the model's address, its name and the number, if this source is one version's folder.
+    pub fn as_version_folder(&self) -> Option<(String, String, Version)> {
+        let root = &self.0.surveyor.backend.root;
+        // A model may be named with a number too, and then has a layout of its own.
+        let version =
+            layout::version_number(root.name()).filter(|_| self.0.memory.lock().layout.is_none())?;
+        Some((root.parent().to_string(), root.parent().name().into(), version))
+    }
+
     /// One model's part of [`Self::scan`].
     pub async fn list(&self, model: &str) -> Result<Listing, Failure> {
         self.scan().await?.remove(model).unwrap_or_else(|| Ok(Listing::default()))

@@ -1,6 +1,8 @@
-//! Text files as people save them.
+//! Text as people save it and type it.
 
 use std::borrow::Cow;
+use std::path::Path;
+use std::{fs, io};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("line {line} is not UTF-8 text; save the file as UTF-8")]
@@ -18,6 +20,16 @@ pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, NotText> {
         Some(offset) => Err(NotText { line: line_at(&text, offset) }),
         None => Ok(text),
     }
+}
+
+/// A whole file, through [`decode`].
+pub fn read(path: &Path) -> io::Result<String> {
+    decode(&fs::read(path)?).map(String::from).map_err(io::Error::other)
+}
+
+/// `word` as a shell reads it back. No shell can read a NUL, which gives nothing.
+pub fn shell_word(word: &str) -> String {
+    shlex::try_quote(word).unwrap_or_default().into()
 }
 
 /// The number, from 1, of the line that holds the byte at `offset`.

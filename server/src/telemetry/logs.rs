@@ -7,16 +7,18 @@ use tracing_subscriber::EnvFilter;
 use tracing_subscriber::field::MakeExt;
 use tracing_subscriber::fmt::format::{Writer, debug_fn};
 
+/// A refused certificate also comes back as an error, in better words.
+const LEVELS: &str = "error,baton=info,rustls_platform_verifier=off";
+
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum LogFormat {
     Text,
     Json,
 }
 
-/// Starts logging. `RUST_LOG` overrides `level`, which applies to Baton's own messages.
-pub fn init(format: LogFormat, level: tracing::Level) {
-    let filter =
-        EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(format!("error,baton={level}")));
+/// Starts logging. `RUST_LOG` sets the levels.
+pub fn init(format: LogFormat) {
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(LEVELS));
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(stderr).with_target(false);
     match format {
         LogFormat::Text => {

@@ -71,14 +71,12 @@ impl Display for DataType {
 }
 
 /// Evaluates an expression with `T` bound to a datatype's [`Number`] type.
-#[macro_export]
-#[doc(hidden)]
-macro_rules! __with_number {
+macro_rules! with_number {
     ($datatype:expr, $T:ident => $number:expr, _ => $other:expr $(,)?) => {
-        $crate::__with_number!($datatype, $T => $number, Bool => $other, Bytes => $other)
+        $crate::tensor::with_number!($datatype, $T => $number, Bool => $other, Bytes => $other)
     };
     ($datatype:expr, $T:ident => $number:expr, Bool => $boolean:expr, Bytes => $bytes:expr $(,)?) => {
-        $crate::__with_number!(@arms $datatype, $T, $number, $boolean, $bytes,
+        $crate::tensor::with_number!(@arms $datatype, $T, $number, $boolean, $bytes,
             Uint8 u8, Uint16 u16, Uint32 u32, Uint64 u64, Int8 i8, Int16 i16, Int32 i32, Int64 i64,
             Fp16 half::f16, Bf16 half::bf16, Fp32 f32, Fp64 f64)
     };
@@ -93,7 +91,7 @@ macro_rules! __with_number {
         }
     };
 }
-pub use __with_number as with_number;
+pub(crate) use with_number;
 
 /// An integer or floating-point element.
 pub trait Number: Pod + PartialOrd + Display + Send + Sync {

@@ -12,7 +12,8 @@ use bytes::Bytes;
 use smallvec::SmallVec;
 
 pub use close::Tolerance;
-pub use datatype::{DataType, Number, with_number};
+pub(crate) use datatype::with_number;
+pub use datatype::{DataType, Number};
 pub use select::top_k;
 pub use strings::{Strings, StringsBuilder};
 
@@ -126,6 +127,15 @@ impl Tensor {
         self.data.is_empty()
     }
 
+    /// False if it holds NaN or an infinity.
+    pub fn is_finite(&self) -> bool {
+        !self.datatype.is_float()
+            || with_number!(self.datatype,
+                T => self.values::<T>().iter().fold(true, |all, value| all & Number::to_f64(*value).is_finite()),
+                _ => true,
+            )
+    }
+
     /// The binary form.
     pub fn data(&self) -> &Bytes {
         &self.data
@@ -162,6 +172,18 @@ pub fn element_count(shape: &[i64]) -> Result<usize, TensorError> {
         return Err(TensorError::TooLarge(shape.into()));
     }
     Ok(if shape.contains(&0) { 0 } else { bound as usize })
+}
+
+/// Gives the one dynamic dimension of `shape`, if it has one, the size that `count` elements need.
+/// `None` if it has several.
+pub fn fill_dynamic(mut shape: Shape, count: usize) -> Option<Shape> {
+    let fixed =
+        shape.iter().filter(|&&size| size > 0).fold(1i64, |product, &size| product.saturating_mul(size));
+    let mut dynamic = shape.iter_mut().filter(|size| **size < 0);
+    if let Some(size) = dynamic.next() {
+        *size = count as i64 / fixed;
+    }
+    dynamic.next().is_none().then_some(shape)
 }
 
 fn flat(len: usize) -> Shape {

@@ -10,7 +10,7 @@ use super::names;
 use crate::api::v2::integers;
 use crate::inference::{Error, Input};
 use crate::lifecycle::interface::{Field, Fields};
-use crate::tensor::{DataType, Number, Shape, StringsBuilder, Tensor, with_number};
+use crate::tensor::{DataType, Number, Shape, StringsBuilder, Tensor, fill_dynamic, with_number};
 
 /// The rows so far of every input.
 pub struct Rows {
@@ -153,20 +153,10 @@ impl Examples {
 
 /// A feature is a flat list. This gives it the shape of one row of `field`.
 pub fn as_row(values: Tensor, field: &Field) -> Result<Tensor, Error> {
-    let count = values.len() as i64;
-    let mut row =
-        Shape::from_slice(field.shape.as_deref().map_or(&[-1], |shape| shape.get(1..).unwrap_or_default()));
-    let fixed =
-        row.iter().filter(|&&size| size > 0).fold(1i64, |product, &size| product.saturating_mul(size));
-    match &mut row.iter_mut().filter(|size| **size < 0).collect::<Vec<_>>()[..] {
-        [] => {}
-        [dynamic] => **dynamic = count / fixed,
-        _ => {
-            return Err(Error::invalid(
-                "its input has several dynamic dimensions, which a flat list cannot fill",
-            ));
-        }
-    }
+    let row = field.shape.as_deref().map_or(&[-1][..], |shape| shape.get(1..).unwrap_or_default());
+    let row = fill_dynamic(row.into(), values.len()).ok_or_else(|| {
+        Error::invalid("its input has several dynamic dimensions, which a flat list cannot fill")
+    })?;
     Ok(values.reshaped(row)?)
 }
 

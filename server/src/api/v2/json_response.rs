@@ -6,7 +6,7 @@ use super::json_request::{ResponseForm, read_tensors};
 use crate::api::reply::{ChunkWriter, Chunks};
 use crate::inference::{Error, ExpectedAnswer, Output, Response};
 use crate::tensor::DataType;
-use crate::tensor::json::{Reader, read_tensor, write_elements, write_shape, write_string};
+use crate::tensor::json::{Reader, read_tensor, write_array, write_shape, write_string};
 
 pub struct JsonResponse {
     pub chunks: Chunks,
@@ -76,11 +76,11 @@ fn write_output(
         out.extend_from_slice(itoa::Buffer::new().format(tensor.data().len()).as_bytes());
         out.extend_from_slice(b"}}");
     } else {
-        out.extend_from_slice(b",\"data\":[");
-        write_elements(out, tensor).map_err(|error| {
+        out.extend_from_slice(b",\"data\":");
+        write_array(out, tensor).map_err(|error| {
             Error::invalid(format!("output '{name}': {error}; ask for it with the parameter binary_data"))
         })?;
-        out.extend_from_slice(b"]}");
+        out.push(b'}');
     }
     Ok(())
 }

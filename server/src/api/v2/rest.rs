@@ -23,7 +23,7 @@ use crate::api::{Api, Call};
 use crate::inference::{Error, ErrorKind, Input, Request, Target};
 use crate::lifecycle::interface::Interface;
 use crate::repository::text;
-use crate::tensor::{DataType, Shape, StringsBuilder, Tensor};
+use crate::tensor::{Shape, StringsBuilder, Tensor, fill_dynamic};
 
 static JSON_LENGTH: HeaderName = HeaderName::from_static("inference-header-content-length");
 
@@ -107,7 +107,6 @@ fn raw_input(interface: &Interface, body: Bytes) -> Result<Input, Error> {
     };
     let (name, mut shape) = (field.name.clone(), Shape::from_slice(field.shape.as_deref().unwrap_or(&[-1])));
     let Some(width) = field.datatype.width() else {
-        debug_assert_eq!(field.datatype, DataType::Bytes);
         let tensor = StringsBuilder::from_iter([body]).finish().reshaped(Shape::from_elem(1, shape.len()))?;
         return Ok(Input { name, tensor });
     };
@@ -117,13 +116,8 @@ fn raw_input(interface: &Interface, body: Bytes) -> Result<Input, Error> {
     if interface.batched && shape.iter().skip(1).any(|&size| size < 0) {
         shape[0] = 1;
     }
-    let fixed =
-        shape.iter().filter(|&&size| size > 0).fold(width as i64, |bytes, &size| bytes.saturating_mul(size));
-    match &mut shape.iter_mut().filter(|size| **size < 0).collect::<Vec<_>>()[..] {
-        [] => {}
-        [dynamic] => **dynamic = body.len() as i64 / fixed,
-        _ => return Err(Error::invalid(format!("the shape of input '{name}' cannot be told from its size"))),
-    }
+    let shape = fill_dynamic(shape, body.len() / width)
+        .ok_or_else(|| Error::invalid(format!("the shape of input '{name}' cannot be told from its size")))?;
     let tensor = Tensor::new(field.datatype, shape, body)
         .map_err(|error| Error::invalid(format!("input '{name}': {error}")))?;
     Ok(Input { name, tensor })

@@ -6,8 +6,9 @@ mod measure;
 
 use std::num::NonZeroUsize;
 
-use baton_rollout::{Device, Engine, Failure, Precision, Runtime, Shadow, TensorSignature, Version};
+use baton_rollout::{Device, Engine, Failure, Precision, Reason, Runtime, Shadow, TensorSignature, Version};
 use clap::ValueHint;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
@@ -43,14 +44,14 @@ pub struct CheckOptions {
     threads: Option<NonZeroUsize>,
     #[command(flatten)]
     pub output: Output,
-    /// OnnxRuntime or OpenVino
-    #[arg(long, env = "BATON_ENGINE", default_value = "OnnxRuntime", value_parser = variant::<Engine>, help_heading = "Runtime")]
+    /// The library that runs the model
+    #[arg(long, env = "BATON_ENGINE", default_value = "OnnxRuntime", ignore_case = true, value_parser = setting::<Engine>(["OnnxRuntime", "OpenVino"]), help_heading = "Runtime")]
     engine: Engine,
-    /// FP32 or BF16
-    #[arg(long, env = "BATON_PRECISION", default_value = "FP32", value_parser = variant::<Precision>, help_heading = "Runtime")]
+    /// What it computes in
+    #[arg(long, env = "BATON_PRECISION", default_value = "FP32", ignore_case = true, value_parser = setting::<Precision>(["FP32", "BF16"]), help_heading = "Runtime")]
     precision: Precision,
-    /// CPU or CUDA
-    #[arg(long, env = "BATON_DEVICE", default_value = "CPU", value_parser = variant::<Device>, help_heading = "Runtime")]
+    /// Where it runs
+    #[arg(long, env = "BATON_DEVICE", default_value = "CPU", ignore_case = true, value_parser = setting::<Device>(["CPU", "CUDA"]), help_heading = "Runtime")]
     device: Device,
     /// Run the samples on each other engine and precision for CPUs too, and say which to use
     #[arg(long, help_heading = "Comparing")]
@@ -126,6 +127,9 @@ pub fn run(options: CheckOptions) -> Result<(), Error> {
     for found in &found {
         let outcome = match options.examine(&bench, found, &given) {
             Ok(findings) => Outcome::Loaded(findings.into()),
+            Err(Error::Model(failure)) if failure.reason == Reason::InvalidSpec => {
+                return Err(Error::Usage(failure.message));
+            }
             Err(Error::Model(failure)) => Outcome::Failed(failure),
             Err(other) => return Err(other),
         };
@@ -208,9 +212,13 @@ fn samples(servable: &Servable, given: &[Argument]) -> Result<Vec<Request>, Erro
     Ok(samples)
 }
 
-/// A runtime setting, spelled as in a resource.
-fn variant<T: DeserializeOwned>(typed: &str) -> Result<T, serde_json::Error> {
-    serde_json::from_value(typed.into())
+/// A runtime setting. `names` are its values as a resource spells them.
+fn setting<T: DeserializeOwned + Clone + Send + Sync + 'static>(
+    names: [&'static str; 2],
+) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(names).try_map(move |typed| {
+        serde_json::from_value(names.into_iter().find(|name| name.eq_ignore_ascii_case(&typed)).into())
+    })
 }
 
 fn share(typed: &str) -> Result<f64, &'static str> {

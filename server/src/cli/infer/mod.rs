@@ -101,8 +101,15 @@ impl InferOptions {
                 "the model has no float output; name the one to rank with --output".into(),
             ));
         }
-        let classes = self.top.map(|count| Classes { count: count.get() as usize, last_axis: false });
-        Ok(names.into_iter().map(|name| RequestedOutput { name, classes }).collect())
+        let request = |name: String| {
+            // Scores run along the last axis, unless an image model has added dimensions of 1 after them.
+            let shape =
+                model.iter().find(|output| output.name == name).and_then(|output| output.shape.as_ref());
+            let last_axis = shape.and_then(|shape| shape.last()).is_some_and(|&size| size != 1);
+            let classes = self.top.map(|count| Classes { count: count.get() as usize, last_axis });
+            RequestedOutput { name, classes }
+        };
+        Ok(names.into_iter().map(request).collect())
     }
 }
 

@@ -12,7 +12,7 @@ use super::Error;
 use crate::api::v2::json_request::{self, JsonRequest};
 use crate::inference::Input;
 use crate::repository::text;
-use crate::tensor::json::{JsonError, Reader, read_tensor, write_elements};
+use crate::tensor::json::{JsonError, Reader, read_tensor, write_array};
 use crate::tensor::{DataType, Tensor};
 
 /// One argument, read: a file, `-` or JSON, after an optional `NAME=`.
@@ -113,6 +113,9 @@ impl Content {
         if bytes.starts_with(npy::MAGIC) {
             return npy::read(&bytes).map(Self::Array).map_err(|error| error.to_string());
         }
+        if bytes.trim_ascii().is_empty() {
+            return Err("it is empty".into());
+        }
         let neither = |_| "it is neither JSON nor .npy; save the model's input with numpy.save".into();
         text::decode(&bytes).map(|text| Self::Json(text.into())).map_err(neither)
     }
@@ -164,9 +167,8 @@ fn datatype(input: &TensorSignature) -> DataType {
 fn convert(tensor: &Tensor, input: &TensorSignature) -> Result<Input, InputError> {
     let (found, wanted) = (tensor.datatype(), datatype(input));
     let through_json = || {
-        let mut text = vec![b'['];
-        write_elements(&mut text, tensor).ok()?;
-        text.push(b']');
+        let mut text = Vec::new();
+        write_array(&mut text, tensor).ok()?;
         read_tensor(&mut Reader::new(&text), wanted, tensor.len()).ok()?.reshaped(tensor.shape().into()).ok()
     };
     let converted = if found == wanted { Some(tensor.clone()) } else { through_json() };

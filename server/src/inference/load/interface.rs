@@ -1,7 +1,5 @@
 //! A version's interface, from its graph and whatever `config.pbtxt` adds.
 
-use std::sync::Arc;
-
 use baton_proto::inference::{DataType as ConfigType, ModelConfig, ModelTensorReshape};
 use baton_rollout::{Failure, Reason};
 
@@ -31,11 +29,7 @@ macro_rules! declared {
     };
 }
 
-pub fn build(
-    model: &Model,
-    config: Option<&ModelConfig>,
-    labels: impl Fn(&str) -> Option<Arc<[String]>>,
-) -> Result<Interface, Failure> {
+pub fn build(model: &Model, config: Option<&ModelConfig>) -> Result<Interface, Failure> {
     let absent = ModelConfig::default();
     let config = config.unwrap_or(&absent);
     let (declared_inputs, declared_outputs) = (declared!(config.input), declared!(config.output));
@@ -61,7 +55,7 @@ pub fn build(
         outputs.sort_by_key(place);
     }
     for output in &mut outputs {
-        output.labels = labels(&output.name).or_else(|| model.outputs[output.slot].classes.clone());
+        output.labels = model.outputs[output.slot].classes.clone();
         output.reshape = output.reshape.take().map(|Reshape { from, to }| Reshape { from: to, to: from });
     }
     let max_batch_size = config.max_batch_size.filter(|&size| size > 0).map(|size| size as usize);

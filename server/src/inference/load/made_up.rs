@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::engine::{Inputs, Interrupt, Model};
+use crate::engine::{Inputs, Interrupt, Model, Outputs};
 use crate::inference::Input;
 use crate::lifecycle::Servable;
 use crate::lifecycle::interface::{Field, Interface};
@@ -35,21 +35,26 @@ pub struct Accepted {
     pub recipe: Recipe,
     pub inputs: Inputs,
     pub outputs: Vec<usize>,
+    pub answer: Outputs,
 }
 
-/// Runs the model on made-up inputs until it takes some, which also warms it.
+/// Runs the model on made-up inputs until it takes some, which also warms it. An engine may take values
+/// that mean nothing, such as a mask of 2, and answer NaN; those count only if no others do better.
 pub fn accepted_inputs(model: &Model, interface: &Interface) -> Option<Accepted> {
     let outputs: Vec<_> = interface.outputs.iter().map(|output| output.slot).collect();
     let varying = model.traits.varying_cost.is_some();
-    RECIPES[..if varying { 2 } else { RECIPES.len() }].iter().find_map(|&recipe| {
+    let mut taken = RECIPES[..if varying { 2 } else { RECIPES.len() }].iter().filter_map(|&recipe| {
         let inputs = recipe.engine_inputs(interface, 0, 1.0)?;
         let run = if varying {
             Interrupt::after(TIME_LIMIT, |interrupt| model.session.run(&inputs, &outputs, Some(interrupt)))
         } else {
             model.session.run(&inputs, &outputs, None)
         };
-        run.ok().map(|_| Accepted { recipe, inputs, outputs: outputs.clone() })
-    })
+        run.ok().map(|answer| Accepted { recipe, inputs, outputs: outputs.clone(), answer })
+    });
+    let is_finite = |accepted: &Accepted| accepted.answer.iter().all(Tensor::is_finite);
+    let first = taken.next()?;
+    Some(if is_finite(&first) { first } else { taken.next().filter(is_finite).unwrap_or(first) })
 }
 
 /// Inputs like those that the version accepted when it loaded, if it accepted any.

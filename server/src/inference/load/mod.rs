@@ -1,6 +1,7 @@
 //! Turning a fetched version into one that is ready for traffic.
 
 mod interface;
+mod labels;
 mod made_up;
 mod probe;
 mod warmup;
@@ -44,8 +45,10 @@ impl Loader {
         let config = bundle.config.as_ref();
         let instances = instance_count(config);
         let model = self.engines.open(&bundle.model_path, runtime, instances)?;
-        let interface = interface::build(&model, config, |output| bundle.labels.for_output(output).cloned())?;
-        warn_of_unfitting_labels(name, version, &interface);
+        let mut interface = interface::build(&model, config)?;
+        if let Some(misfit) = labels::assign(&mut interface, &bundle.labels) {
+            tracing::warn!(model = name, version, "{misfit}");
+        }
         let accepted = made_up::accepted_inputs(&model, &interface);
         let merging = decide_merging(&model, &interface, accepted.as_ref(), config, runtime);
         let settings = RunnerSettings {
@@ -112,23 +115,6 @@ fn decide_merging(
             .or(configured_delay)
             .filter(|delay| !delay.is_zero()),
     })
-}
-
-fn warn_of_unfitting_labels(model: &str, version: Version, interface: &Interface) {
-    let counts = interface.outputs.iter().filter_map(|output| {
-        let classes = *output.shape.as_ref()?.last().filter(|&&classes| classes > 1)?;
-        Some((&output.name, classes as usize, output.labels.as_ref()?.len()))
-    });
-    // One label file applies to every output, so it need fit only one.
-    if counts.clone().all(|(_, classes, labels)| classes != labels)
-        && let Some((output, classes, labels)) = counts.clone().next()
-    {
-        tracing::warn!(
-            model,
-            version,
-            "output '{output}' has {classes} classes, but there are {labels} labels"
-        );
-    }
 }
 
 fn instance_count(config: Option<&ModelConfig>) -> Option<usize> {

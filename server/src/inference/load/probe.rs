@@ -19,16 +19,16 @@ pub fn check_rows_are_independent(
     accepted: &Accepted,
 ) -> Result<(), String> {
     let unprobed = || "it rejects a batch of made-up inputs, or does not answer it row by row".to_owned();
-    let run = |rows: &[&Inputs], keep| run_rows(model, &accepted.outputs, rows, keep);
+
     let subject = &accepted.inputs;
     let between = |integer_span, (first, high), (second, low)| {
         let mut recipe = accepted.recipe;
         recipe.integer_span = integer_span;
         let row = |seed, scale| recipe.engine_inputs(interface, seed, scale);
-        run(&[&row(first, high)?, subject, &row(second, low)?], 1)
+        middle_answer(model, &accepted.outputs, [&row(first, high)?, subject, &row(second, low)?])
     };
 
-    let alone = run(&[subject], 0).ok_or_else(unprobed)?;
+    let alone = &accepted.answer;
     let among_tame = between(None, (2, 1.0), (4, 1.0)).ok_or_else(unprobed)?;
     let among_wild = INTEGER_SPANS.into_iter().find_map(|span| between(span, (1, EXTREME), (3, -EXTREME)));
     let among_wild = among_wild.ok_or_else(unprobed)?;
@@ -41,12 +41,12 @@ pub fn check_rows_are_independent(
     }
 }
 
-/// Runs the rows as one batch and gives the outputs of the one at `keep`.
-fn run_rows(model: &Model, outputs: &[usize], rows: &[&Inputs], keep: usize) -> Option<Outputs> {
+/// Runs the rows as one batch and gives the outputs of the middle one.
+fn middle_answer(model: &Model, outputs: &[usize], rows: [&Inputs; 3]) -> Option<Outputs> {
     let inputs = stack_inputs(rows.iter().copied());
     let kept = |mut output: Tensor| {
         (output.rows() == Some(rows.len())).then(|| {
-            output.take_rows(keep);
+            output.take_rows(1);
             output.take_rows(1)
         })
     };

@@ -45,8 +45,8 @@ pub fn compare(stable: &[Named<'_>], candidate: &[Named<'_>], rules: &[OutputRul
         let expected = output.tensor;
         let found = candidate.iter().find(|other| other.name == output.name).map(|other| other.tensor);
         verdict.by_top_class |= method == Comparison::TopClass;
-        verdict.stable_finite &= all_finite(expected);
-        verdict.candidate_finite &= found.is_none_or(all_finite);
+        verdict.stable_finite &= expected.is_finite();
+        verdict.candidate_finite &= found.is_none_or(Tensor::is_finite);
         let Some(found) =
             found.filter(|it| (it.datatype(), it.shape()) == (expected.datatype(), expected.shape()))
         else {
@@ -67,14 +67,6 @@ pub fn compare(stable: &[Named<'_>], candidate: &[Named<'_>], rules: &[OutputRul
         );
     }
     verdict
-}
-
-pub(super) fn all_finite(tensor: &Tensor) -> bool {
-    !tensor.datatype().is_float()
-        || with_number!(tensor.datatype(),
-            T => tensor.values::<T>().iter().fold(true, |all, value| all & Number::to_f64(*value).is_finite()),
-            _ => true,
-        )
 }
 
 fn infer_method(output: &Named<'_>) -> Comparison {

@@ -9,13 +9,13 @@ use std::time::Duration;
 
 use baton_rollout::{Step, Tally};
 
-use self::compare::all_finite;
-pub use self::compare::{Named, Verdict, compare};
+pub use self::compare::{Named, compare};
 use super::bind::{self, Selection};
 use super::{Error, ErrorKind, Request};
 use crate::engine::Outputs;
 use crate::lifecycle::{Comparison, Role, Servable, Trial};
 use crate::scheduler::{Done, Scheduler};
+use crate::tensor::Tensor;
 
 /// One request that counts towards a comparison.
 pub(super) struct Witness {
@@ -57,7 +57,7 @@ impl Witness {
                 later(scheduler, comparison, move |comparison| shadow(comparison, request, &run));
             }
             (_, None, Some(run), _) => {
-                let finite = run.outputs.iter().all(all_finite);
+                let finite = run.outputs.iter().all(Tensor::is_finite);
                 self.count(|tally| tally.record_answer(run.computed, finite));
             }
             (_, Some(ErrorKind::Internal | ErrorKind::DeadlineExceeded), ..) => {

@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 
 use baton_rollout::{Intent, Plan, Reason, Source};
 
+use crate::repository::state_file;
+
 pub(super) struct SavedPlan {
     path: PathBuf,
     plan: Option<Plan>,
@@ -16,8 +18,7 @@ pub(super) struct SavedPlan {
 impl SavedPlan {
     pub fn open(cache: &Path, model: &str, intent: &Intent) -> Self {
         let path = cache.join("plans").join(crate::lifecycle::file_name(&[model]));
-        let text = intent.rollout.as_ref().and_then(|_| fs::read(&path).ok());
-        let mut plan = text.and_then(|text| serde_json::from_slice::<Plan>(&text).ok());
+        let mut plan = intent.rollout.as_ref().and_then(|_| state_file::read::<Plan>(&path));
         if let Some(plan) = &mut plan {
             // The crash markers bring a quarantine back for as long as it still applies.
             plan.withdrawals.retain(|withdrawal| withdrawal.failure.reason == Reason::Withdrawn);
@@ -42,15 +43,8 @@ impl SavedPlan {
         let had_file = self.in_file.replace(wanted) != Some(false);
         if !wanted && had_file {
             fs::remove_file(&self.path).ok();
-        } else if wanted && let Err(error) = self.write(plan) {
+        } else if wanted && let Err(error) = state_file::write(&self.path, plan) {
             tracing::warn!(model = plan.model, %error, "a restart would forget this rollout's verdicts");
         }
-    }
-
-    fn write(&self, plan: &Plan) -> std::io::Result<()> {
-        self.path.parent().map(fs::create_dir_all).transpose()?;
-        let staged = self.path.with_extension("new");
-        fs::write(&staged, serde_json::to_vec(plan)?)?;
-        fs::rename(staged, &self.path)
     }
 }

@@ -72,8 +72,7 @@ impl From<&[(&str, &str)]> for Variables {
 
 /// Trimmed, because `echo key > file` adds a newline.
 fn read_text(path: &Path) -> Result<String, Failure> {
-    let bytes = fs::read(path).map_err(|error| unreadable(path, error))?;
-    Ok(text::decode(&bytes).map_err(|error| unreadable(path, error))?.trim().to_owned())
+    Ok(text::read(path).map_err(|error| unreadable(path, error))?.trim().to_owned())
 }
 
 fn unreadable(path: &Path, error: impl std::fmt::Display) -> Failure {

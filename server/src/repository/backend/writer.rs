@@ -1,5 +1,6 @@
 //! Writing to a source, which only `baton push` does.
 
+use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -10,6 +11,7 @@ use object_store::local::LocalFileSystem;
 use object_store::path::Path as Key;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio_util::sync::CancellationToken;
 
 use super::{Backend, Place, cloud, errors, local};
 
@@ -51,7 +53,13 @@ impl<'a> Writer<'a> {
         }
     }
 
-    pub async fn upload(&self, key: &str, file: &Path, bar: &ProgressBar) -> Result<(), Failure> {
+    pub async fn upload(
+        &self,
+        key: &str,
+        file: &Path,
+        bar: &ProgressBar,
+        stop: &CancellationToken,
+    ) -> Result<(), Failure> {
         let mut writer =
             BufWriter::with_capacity(self.client.clone(), cloud::join(&self.root, key)?, PART_BYTES)
                 .with_max_concurrency(PARTS_AT_ONCE);
@@ -62,9 +70,18 @@ impl<'a> Writer<'a> {
                 writer.write_all(&buffer[..length]).await?;
                 bar.inc(length as u64);
             }
-            writer.shutdown().await
+            Ok(())
         };
-        copy.await.map_err(|error: std::io::Error| {
+        let written = match stop.run_until_cancelled(copy).await.unwrap_or(Err(ErrorKind::Interrupted.into()))
+        {
+            Ok(()) => writer.shutdown().await,
+            Err(error) => {
+                // A store keeps the parts of an unfinished upload, out of sight.
+                writer.abort().await.ok();
+                Err(error)
+            }
+        };
+        written.map_err(|error: std::io::Error| {
             let failure = error.downcast().map_or_else(local::failure, |error| errors::explain(&error));
             self.backend.explain("write", key, failure)
         })

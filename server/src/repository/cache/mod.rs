@@ -30,7 +30,7 @@ use super::backend::Object;
 use super::manifest::Checksum;
 use super::metrics::METRICS;
 use super::survey::{Upload, hint};
-use super::{blocking, disk_failure};
+use super::{blocking, disk_failure, state_file};
 
 pub struct Cache {
     folder: PathBuf,
@@ -48,7 +48,6 @@ pub enum Wanted {
 #[derive(Debug)]
 pub struct Held {
     pub digest: String,
-    pub fingerprint: String,
     pub checksums: BTreeMap<String, Checksum>,
     folder: Arc<PathBuf>,
 }
@@ -58,7 +57,6 @@ impl Held {
         entry.used = SystemTime::now();
         Self {
             digest: entry.digest.clone(),
-            fingerprint: entry.record.fingerprint.clone(),
             checksums: entry
                 .record
                 .files
@@ -269,13 +267,12 @@ impl Cache {
 
     /// Blocks.
     pub fn save_listings(&self, source: &str, listings: &BTreeMap<String, Listing>) -> Result<(), Failure> {
-        record::write_json(&self.listings_file(source), listings).map_err(disk_failure)
+        state_file::write(&self.listings_file(source), listings).map_err(disk_failure)
     }
 
     /// Empty if none were saved or they cannot be read. Blocks.
     pub fn recall_listings(&self, source: &str) -> BTreeMap<String, Listing> {
-        let saved = fs::read(self.listings_file(source)).unwrap_or_default();
-        serde_json::from_slice(&saved).unwrap_or_default()
+        state_file::read(&self.listings_file(source)).unwrap_or_default()
     }
 
     fn listings_file(&self, source: &str) -> PathBuf {

@@ -1,14 +1,14 @@
 //! What the cache writes beside a version's files.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::path::Path;
-use std::{fs, io};
 
 use baton_rollout::Version;
 use serde::{Deserialize, Serialize};
 
-use crate::repository::digest;
 use crate::repository::manifest::Checksum;
+use crate::repository::{digest, state_file};
 
 const FILE: &str = "record.json";
 
@@ -34,11 +34,11 @@ pub struct Copy {
 
 impl Record {
     pub fn read(entry: &Path) -> Option<Self> {
-        serde_json::from_slice(&fs::read(entry.join(FILE)).ok()?).ok()
+        state_file::read(&entry.join(FILE))
     }
 
     pub fn write(&self, entry: &Path) -> io::Result<()> {
-        write_json(&entry.join(FILE), self)
+        state_file::write(&entry.join(FILE), self)
     }
 
     pub fn hashes(&self) -> impl Iterator<Item = (&str, &str)> {
@@ -57,11 +57,4 @@ impl Record {
     pub fn matches(&self, files: &Path) -> bool {
         self.hashes().all(|(name, sha256)| digest::of_file(&files.join(name)).is_ok_and(|it| it == sha256))
     }
-}
-
-/// Replaces `path` at once.
-pub fn write_json(path: &Path, value: &impl Serialize) -> io::Result<()> {
-    let draft = path.with_extension("draft");
-    fs::write(&draft, serde_json::to_vec(value)?)?;
-    fs::rename(draft, path)
 }

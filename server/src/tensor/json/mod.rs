@@ -7,8 +7,8 @@ mod reader;
 mod writer;
 
 pub use elements::{read_tensor, read_tensor_with};
-pub use reader::{JsonError, MAX_DEPTH, Reader};
-pub use writer::{NotUtf8, write_elements, write_shape, write_string};
+pub use reader::{JsonError, Reader};
+pub use writer::{write_array, write_elements, write_shape, write_string};
 
 #[cfg(test)]
 mod tests;

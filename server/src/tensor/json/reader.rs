@@ -6,7 +6,7 @@ use std::fmt::Display;
 use super::decimal::Decimal;
 
 /// The deepest nesting of arrays and objects.
-pub const MAX_DEPTH: usize = 64;
+const MAX_DEPTH: usize = 64;
 
 /// What was wrong with a JSON text, and where. Boxed, so that the successful path stays in registers.
 #[derive(Debug, thiserror::Error)]

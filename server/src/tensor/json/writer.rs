@@ -28,6 +28,14 @@ pub fn write_elements(out: &mut Vec<u8>, tensor: &Tensor) -> Result<(), NotUtf8>
     Ok(())
 }
 
+/// Writes the elements as one flat array.
+pub fn write_array(out: &mut Vec<u8>, tensor: &Tensor) -> Result<(), NotUtf8> {
+    out.push(b'[');
+    write_elements(out, tensor)?;
+    out.push(b']');
+    Ok(())
+}
+
 /// Writes a quoted, escaped string.
 pub fn write_string(out: &mut Vec<u8>, text: &str) {
     serde_json::to_writer(out, text).expect("writing to memory cannot fail");

@@ -1,0 +1,99 @@
+//! The model's folder that a version is about to join.
+
+use std::fs;
+use std::path::Path;
+
+use baton_rollout::{Failure, Reason, Version};
+use bytes::Bytes;
+
+use super::backend::{Backend, Backends, Depth, Object};
+use super::layout::{self, Folder, Layout};
+use super::location::Location;
+use super::{StorageOptions, config, disk_failure, labels};
+
+pub struct Destination {
+    pub(super) backend: Backend,
+    /// The number after the newest. Another publisher may take it first.
+    pub next_version: Version,
+    /// The labels and config that apply to every version there.
+    shared: Vec<(String, Bytes)>,
+}
+
+impl Destination {
+    pub async fn open(uri: &str, options: &StorageOptions) -> Result<Self, Failure> {
+        let backend = Backends::new(options).open(Location::parse(uri)?, &options.source(uri));
+        let objects = list(&backend).await?;
+        let (mut models, _) = Layout::Model.split(&objects, "");
+        let model = models.remove("").unwrap_or_default();
+        let next_version = model.versions.keys().max().map_or(1, |newest| newest + 1);
+        let shared = read_shared(&backend, &model.shared, next_version).await?;
+        Ok(Self { backend, next_version, shared })
+    }
+
+    /// Whether the folder adds labels or a config to its versions.
+    pub fn adds_files(&self) -> bool {
+        !self.shared.is_empty()
+    }
+
+    /// Makes `folder` look as this one will, with the files `names` of `original` as its next version.
+    pub fn imitate(&self, folder: &Path, original: &Path, names: &[String]) -> Result<(), Failure> {
+        let place = |name: &str| {
+            let path = folder.join(name);
+            fs::create_dir_all(path.parent().unwrap_or(folder)).map(|()| path)
+        };
+        let link = |name| {
+            std::os::unix::fs::symlink(original.join(name), place(&format!("{}/{name}", self.next_version))?)
+        };
+        let written = self.shared.iter().try_for_each(|(name, bytes)| fs::write(place(name)?, bytes));
+        written.and_then(|()| names.iter().try_for_each(link)).map_err(disk_failure)
+    }
+}
+
+/// Fails unless the address is that of one model's folder, which need not exist yet.
+async fn list(backend: &Backend) -> Result<Vec<Object>, Failure> {
+    let root = &backend.root;
+    let refuse = |problem: String| Err(Failure::new(Reason::InvalidSource, format!("{root} {problem}")));
+    if layout::is_onnx(root.name()) {
+        return refuse("must be a model's folder, not a file".into());
+    }
+    let objects = match backend.list("", Depth::Recursive).await {
+        Err(failure) if failure.reason == Reason::SourceNotFound && matches!(root, Location::Local(_)) => {
+            Vec::new()
+        }
+        listed => listed?,
+    };
+    match Layout::detect(&objects) {
+        Some(Layout::Model) => Ok(objects),
+        Some(Layout::Root) => refuse(format!("holds several models' folders; name one, as in {root}/NAME")),
+        _ if layout::version_number(root.name()).is_some() => refuse(format!(
+            "looks like a version's folder; give {}, and the next number is used",
+            root.parent()
+        )),
+        _ => Ok(objects),
+    }
+}
+
+async fn read_shared(
+    backend: &Backend,
+    files: &Folder<'_>,
+    version: Version,
+) -> Result<Vec<(String, Bytes)>, Failure> {
+    let mut names = vec![config::FILE.to_owned(), labels::FILE.to_owned()];
+    if let Some(object) = files.get(config::FILE)
+        && let Ok(config) = config::parse(&backend.read(object).await?)
+    {
+        names.extend(config::named_files(&config));
+        let pinned = config::version_policy(&config).ok().flatten().unwrap_or_default().specific;
+        if !pinned.is_empty() && !pinned.contains(&version) {
+            let file = backend.root.describe(config::FILE);
+            tracing::warn!("version {version} will not serve until the version_policy in {file} names it");
+        }
+    }
+    let mut shared = Vec::new();
+    for name in names {
+        if let Some(object) = files.get(name.as_str()) {
+            shared.push((name, backend.read(object).await?));
+        }
+    }
+    Ok(shared)
+}
