@@ -88,7 +88,7 @@ def test_an_opset_that_is_too_new_is_named_plainly(repository):
     model.opset_import[0].version = 99
     repository.publish("m", 1, model)
     message = check(repository, status=1)[0]["message"]
-    assert "export it with an older one" in message
+    assert "opset 99 is too new" in message
     assert "::" not in message
 
 

@@ -117,9 +117,13 @@ fn load_failure(error: &ort::Error, path: &Path) -> Failure {
     } else {
         Reason::InvalidModel
     };
-    let cause = match message.split_once(OPSET_LIMIT) {
-        Some((_, limit)) => format!("its opset is too new; export it with an older one. Support{limit}"),
-        None => message,
+    // What surrounds these two facts is a C++ signature and a disclaimer.
+    let opset = message.split_once(" Opset ").and_then(|(_, rest)| rest.split(' ').next());
+    let cause = match (opset, message.split_once(OPSET_LIMIT)) {
+        (Some(opset), Some((_, limit))) => {
+            format!("opset {opset} is too new; export it with an older one. Support{limit}")
+        }
+        _ => message,
     };
     Failure::new(reason, format!("ONNX Runtime cannot load the model: {}", cause.trim()))
 }
