@@ -19,7 +19,7 @@ def scores_and_rest(answer):
 
 def test_the_first_run_fetches_onnx_runtime_and_classifies_a_digit(serve, tmp_path, monkeypatch):
     run, curl, shown = re.findall(r"```\w+\n(.*?)\n```", (ROOT / "README.md").read_text(), re.S)[:3]
-    arguments = shlex.split(run.removeprefix("cargo run --release --bin baton -- serve "))
+    arguments = shlex.split(run.removeprefix("cargo run --bin baton -- serve "))
 
     monkeypatch.chdir(ROOT)
     fresh_user = ["env", "-u", "ORT_DYLIB_PATH", f"XDG_CACHE_HOME={tmp_path}"]

@@ -86,7 +86,7 @@ def minio(folder: Path) -> Iterator[Service]:
 @contextmanager
 def azurite(folder: Path) -> Iterator[Service]:
     account, key = "tester", base64.b64encode(secrets.token_bytes(32)).decode()
-    command = [_install_azurite(), "--blobHost", "127.0.0.1", "--blobPort", 0, "--silent"]
+    command = [_install_azurite(), "--blobHost", "127.0.0.1", "--blobPort", 0, "--loglevel=error"]
     command += ["--inMemoryPersistence", "--disableTelemetry", "--skipApiVersionCheck"]
     command += ["--disableProductStyleUrl"]
     log = folder / "log"
