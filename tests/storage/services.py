@@ -86,7 +86,7 @@ def minio(folder: Path) -> Iterator[Service]:
 @contextmanager
 def azurite(folder: Path) -> Iterator[Service]:
     account, key = "tester", base64.b64encode(secrets.token_bytes(32)).decode()
-    command = [_install_azurite(), "--blobHost", "127.0.0.1", "--blobPort", 0, "--loglevel=error"]
+    command = [_install_azurite(), "--blobHost", "127.0.0.1", "--blobPort", 0, "--silent"]
     command += ["--inMemoryPersistence", "--disableTelemetry", "--skipApiVersionCheck"]
     command += ["--disableProductStyleUrl"]
     log = folder / "log"
@@ -103,7 +103,7 @@ def _install_azurite() -> Path:
     if not (prefix / ".installed").exists():
         if not shutil.which("npm"):
             pytest.skip("Azurite needs Node.js and npm")
-        quiet = ["--silent", "--no-audit", "--no-fund", "--ignore-scripts"]
+        quiet = ["--loglevel=error", "--no-audit", "--no-fund", "--ignore-scripts"]
         package = f"azurite@{AZURITE_VERSION}"
         subprocess.run(["npm", "install", *quiet, "--prefix", prefix, package], check=True)
         (prefix / ".installed").touch()
