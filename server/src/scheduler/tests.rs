@@ -76,6 +76,8 @@ impl Fixture {
     /// A version whose workers are held. `release` frees one.
     fn held(scheduler: &Arc<Scheduler>, merging: Option<Merging>) -> Self {
         let fixture = Self::new(scheduler, merging, false);
+        // Otherwise the time that a worker is held would count as the cost of a run, and limit merging.
+        fixture.runner.cost.measured(&work(&[HOLD]).inputs, Duration::from_nanos(1));
         for _ in 0..scheduler.threads() {
             let _caller = fixture.submit(work(&[HOLD]));
             while fixture.runs.lock().pop().is_none() {
