@@ -1,6 +1,7 @@
 """`baton push`. Pushing to every kind of store, at once, is in test_every_store.py."""
 
 import json
+import os
 import signal
 import subprocess
 import threading
@@ -55,6 +56,34 @@ def test_a_model_that_does_not_load_is_not_published(folder, tmp_path):
     assert pushed.returncode == 1
     assert "weights.bin" in pushed.stderr
     assert not (tmp_path / "target").exists()
+
+
+def test_an_older_version_is_not_published_in_place_of_an_unfinished_one(folder, tmp_path):
+    folder.publish(1)
+    folder.put("m/2/labels.txt", "a\n")
+    pushed = baton("push", folder.root / "m", tmp_path / "target")
+    assert pushed.returncode == 1
+    assert "version 2, the newest, is unfinished" in pushed.stderr
+    assert not (tmp_path / "target").exists()
+    assert baton("push", folder.root / "m/1", tmp_path / "target").returncode == 0
+
+
+def test_the_destination_is_not_blamed_for_a_broken_model(folder):
+    folder.put("net.onnx", models.parse("g (float[n] x) => (float[n] y) { y = Frob(x) }"))
+    folder.put("target/labels.txt", "a\n")
+    pushed = baton("push", folder.root / "net.onnx", folder.root / "target")
+    assert pushed.returncode == 1
+    assert "Frob" in pushed.stderr
+    assert "target" not in pushed.stderr
+
+
+def test_a_huge_label_file_at_the_destination_is_refused_unread(folder):
+    folder.put("net.onnx", models.times(1))
+    folder.put("target/labels.txt", "a\n")
+    os.truncate(folder.root / "target/labels.txt", 2**40)
+    pushed = baton("push", folder.root / "net.onnx", folder.root / "target")
+    assert pushed.returncode == 1
+    assert "target/labels.txt is larger than" in pushed.stderr
 
 
 def test_a_file_goes_with_its_companions_only(folder, tmp_path):
@@ -137,9 +166,13 @@ def test_a_version_in_a_bucket_brings_its_models_labels(s3, tmp_path):
     assert (tmp_path / "copy/1/model.onnx").read_bytes() == s3.get("m/1/model.onnx")
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupted_push_leaves_nothing_here_or_there(s3, proxy, folder, tmp_path, stop):
-    folder.put("large.onnx", models.times(1, megabytes=100))
+@pytest.mark.parametrize(
+    ("stop", "megabytes"), [(signal.SIGINT, 2), (signal.SIGINT, 40), (signal.SIGTERM, 100)]
+)
+def test_an_interrupted_push_leaves_nothing_here_or_there(
+    s3, proxy, folder, tmp_path, stop, megabytes
+):
+    folder.put("large.onnx", models.times(1, megabytes=megabytes))
     uploading, signalled = threading.Event(), threading.Event()
 
     def hold_the_parts(request):

@@ -1,6 +1,6 @@
 //! `baton push`: checks a model and publishes it as the next version.
 
-use baton_rollout::Failure;
+use baton_rollout::{Failure, Reason, Runtime};
 use serde_json::json;
 
 use super::Error;
@@ -24,14 +24,25 @@ pub struct PushOptions {
 /// What is uploaded is the private copy that was loaded, so it cannot have changed since the check.
 pub fn run(PushOptions { path, uri, output, storage }: PushOptions) -> Result<(), Error> {
     let workbench = Workbench::new(&storage, None)?;
-    let bundle = workbench.load_only(&path)?.bundle.clone();
+    let found = workbench.find_only(&path)?;
+    if let Some((version, awaited)) = &found.passed_over {
+        let advice = "finish it, or name the folder of the version to publish";
+        let message = format!("version {version}, the newest, is unfinished: {awaited}; {advice}");
+        return Err(Failure::new(Reason::IncompleteUpload, message).into());
+    }
+    let bundle = workbench.fetch(&found)?;
     let data_files = data_files(&bundle.model_path)?;
     let parcel = Parcel::new(bundle, &data_files);
     let destination = workbench.block_on(Destination::open(&uri, &storage))?;
+    let load_alone = || workbench.load(&found, parcel.bundle.clone(), &Runtime::default());
     let digest = if destination.adds_files() {
-        let explain = |it: Failure| Failure::new(it.reason, format!("with the files in {uri}: {it}"));
-        digest_in_place(&workbench, &parcel, &destination).map_err(explain)?
+        digest_in_place(&workbench, &parcel, &destination).or_else(|failure| {
+            // The destination is to blame only if the model loads without it.
+            load_alone()?;
+            Err(Failure::new(failure.reason, format!("with the files in {uri}: {failure}")))
+        })?
     } else {
+        load_alone()?;
         parcel.digest()
     };
     workbench.cache.undoably(|stop| {
@@ -57,5 +68,6 @@ fn digest_in_place(
     let folder = workbench.cache.path().join("destination");
     destination.imitate(&folder, &parcel.bundle.dir, &parcel.files())?;
     let version = folder.join(destination.next_version.to_string());
-    Ok(workbench.load_only(&version.to_string_lossy())?.bundle.digest.clone())
+    let found = workbench.find_only(&version.to_string_lossy())?;
+    Ok(workbench.load(&found, workbench.fetch(&found)?, &Runtime::default())?.bundle.digest.clone())
 }

@@ -33,6 +33,8 @@ pub struct Found {
     pub name: String,
     /// The version that the path names, or else the newest that a server would take.
     listed: Result<Listed, Failure>,
+    /// A newer version whose upload is unfinished, and what it waits for.
+    pub passed_over: Option<(Version, String)>,
     store: Store,
 }
 
@@ -64,12 +66,6 @@ impl Workbench {
         })
     }
 
-    /// Loads the only model at `path` with the default runtime. Its files are the servable's `bundle`.
-    pub fn load_only(&self, path: &str) -> Result<Servable, Failure> {
-        let only = self.find_only(path)?;
-        self.load(&only, self.fetch(&only)?, &Runtime::default())
-    }
-
     pub fn find_only(&self, path: &str) -> Result<Found, Failure> {
         <[Found; 1]>::try_from(self.find(path)?).map(|[only]| only).map_err(|all| {
             let example = format!("{}/{}", path.trim_end_matches('/'), all[0].name);
@@ -93,8 +89,11 @@ impl Workbench {
             return Err(Failure::new(Reason::NoVersions, format!("{path} holds no model; {EXPECTED}")));
         }
         let found = |(name, listing): (String, Result<Listing, Failure>)| {
-            let listed = listing.and_then(|listing| choose(listing, version, &name));
-            Found { name, listed, store: store.clone() }
+            let (listed, passed_over) = match listing {
+                Ok(listing) => choose(listing, version, &name),
+                Err(failure) => (Err(failure), None),
+            };
+            Found { name, listed, passed_over, store: store.clone() }
         };
         Ok(listings.into_iter().map(found).collect())
     }
@@ -115,7 +114,12 @@ impl Workbench {
     }
 }
 
-fn choose(listing: Listing, named: Option<Version>, model: &str) -> Result<Listed, Failure> {
+/// The version to take, and the one that it is taken in place of.
+fn choose(
+    listing: Listing,
+    named: Option<Version>,
+    model: &str,
+) -> (Result<Listed, Failure>, Option<(Version, String)>) {
     let wanted = match named {
         Some(version) => vec![version],
         None => listing.policy.map(|policy| policy.specific).unwrap_or_default(),
@@ -125,12 +129,15 @@ fn choose(listing: Listing, named: Option<Version>, model: &str) -> Result<Liste
     let (unfinished, whole): (Vec<_>, Vec<_>) = versions.partition(|listed| listed.incomplete.is_some());
     let newest = |versions: Vec<Listed>| versions.into_iter().max_by_key(|listed| listed.version);
     let (unfinished, whole) = (newest(unfinished), newest(whole));
-    if let (Some(Listed { version, incomplete: Some(awaited), .. }), Some(whole)) = (&unfinished, &whole)
-        && *version > whole.version
-    {
-        tracing::warn!("passing over version {version} of {model}, as a server would: {awaited}");
-    }
-    whole.or(unfinished).ok_or_else(|| match wanted.last() {
+    let passed_over = match (&unfinished, &whole) {
+        (Some(Listed { version, incomplete: Some(awaited), .. }), Some(whole))
+            if *version > whole.version =>
+        {
+            Some((*version, awaited.clone()))
+        }
+        _ => None,
+    };
+    let chosen = whole.or(unfinished).ok_or_else(|| match wanted.last() {
         Some(version) => {
             Failure::new(Reason::VersionNotFound, format!("{model} has no files for version {version}"))
         }
@@ -139,5 +146,6 @@ fn choose(listing: Listing, named: Option<Version>, model: &str) -> Result<Liste
             let place = format!("{model}/1/model.onnx{}", String::from_iter(ignored));
             Failure::new(Reason::NoVersions, format!("it has no version folder; a server expects {place}"))
         }
-    })
+    });
+    (chosen, passed_over)
 }

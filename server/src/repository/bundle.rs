@@ -12,7 +12,8 @@ use super::cache::Held;
 use super::{Labels, config, contents, labels, text};
 
 const MAX_LABEL_BYTES: u64 = 64 << 20;
-const MAX_SAMPLE_BYTES: u64 = 256 << 20;
+/// No file around a model may be larger.
+pub(super) const MAX_SAMPLE_BYTES: u64 = 256 << 20;
 const EXPECTED: &str = ".expected.json";
 
 /// Cheap to clone. The cache keeps the files for as long as any clone lives.

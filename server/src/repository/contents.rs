@@ -1,5 +1,7 @@
 //! Which files make up a version, and which of them is the model: pure.
 
+use std::collections::BTreeSet;
+
 use baton_proto::inference::ModelConfig;
 use baton_rollout::{Failure, Reason};
 
@@ -35,13 +37,18 @@ pub fn select<'a>(
     };
     let mut files: Folder =
         own.iter().filter(|(name, _)| !is_spare(name)).map(|(name, it)| (*name, *it)).collect();
-    let named = config.into_iter().flat_map(config::named_files);
-    for name in named.chain([config::FILE.into(), labels::FILE.into()]) {
+    for name in shared_names(config) {
         if let Some((name, object)) = shared.get_key_value(name.as_str()) {
             files.entry(name).or_insert(object);
         }
     }
     files
+}
+
+/// The files of a model's folder that apply to its versions.
+pub fn shared_names(config: Option<&ModelConfig>) -> BTreeSet<String> {
+    let named = config.into_iter().flat_map(config::named_files);
+    named.chain([config::FILE.into(), labels::FILE.into()]).collect()
 }
 
 /// The model file among `names`. While there is none, the failure is `IncompleteUpload`.

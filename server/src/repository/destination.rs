@@ -7,9 +7,11 @@ use baton_rollout::{Failure, Reason, Version};
 use bytes::Bytes;
 
 use super::backend::{Backend, Backends, Depth, Object};
+use super::bundle::MAX_SAMPLE_BYTES;
 use super::layout::{self, Folder, Layout};
 use super::location::Location;
-use super::{StorageOptions, config, disk_failure, labels};
+use super::survey::Surveyor;
+use super::{StorageOptions, config, contents, disk_failure};
 
 pub struct Destination {
     pub(super) backend: Backend,
@@ -78,22 +80,22 @@ async fn read_shared(
     files: &Folder<'_>,
     version: Version,
 ) -> Result<Vec<(String, Bytes)>, Failure> {
-    let mut names = vec![config::FILE.to_owned(), labels::FILE.to_owned()];
-    if let Some(object) = files.get(config::FILE)
-        && let Ok(config) = config::parse(&backend.read(object).await?)
-    {
-        names.extend(config::named_files(&config));
-        let pinned = config::version_policy(&config).ok().flatten().unwrap_or_default().specific;
-        if !pinned.is_empty() && !pinned.contains(&version) {
-            let file = backend.root.describe(config::FILE);
-            tracing::warn!("version {version} will not serve until the version_policy in {file} names it");
-        }
+    // The load reports a config that is wrong, unless the version brings its own.
+    let config = Surveyor::new(backend.clone()).config(files).await?.unwrap_or_default();
+    let policy = config.as_deref().and_then(|config| config::version_policy(config).ok().flatten());
+    if policy.is_some_and(|policy| !policy.specific.is_empty() && !policy.specific.contains(&version)) {
+        let file = backend.root.describe(config::FILE);
+        tracing::warn!("version {version} will not serve until the version_policy in {file} names it");
     }
     let mut shared = Vec::new();
-    for name in names {
-        if let Some(object) = files.get(name.as_str()) {
-            shared.push((name, backend.read(object).await?));
+    for name in contents::shared_names(config.as_deref()) {
+        let Some(object) = files.get(name.as_str()) else { continue };
+        if object.size > MAX_SAMPLE_BYTES {
+            let file = backend.root.describe(&name);
+            let message = format!("{file} is larger than {} MiB", MAX_SAMPLE_BYTES >> 20);
+            return Err(Failure::new(Reason::InvalidConfig, message));
         }
+        shared.push((name, backend.read(object).await?));
     }
     Ok(shared)
 }

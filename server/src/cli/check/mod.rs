@@ -125,6 +125,9 @@ pub fn run(options: CheckOptions) -> Result<(), Error> {
     };
     let mut models = Vec::new();
     for found in &found {
+        if let Some((version, awaited)) = &found.passed_over {
+            tracing::warn!("passing over version {version} of {}, as a server would: {awaited}", found.name);
+        }
         let outcome = match options.examine(&bench, found, &given) {
             Ok(findings) => Outcome::Loaded(findings.into()),
             Err(Error::Model(failure)) if failure.reason == Reason::InvalidSpec => {

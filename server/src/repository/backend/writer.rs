@@ -1,20 +1,23 @@
 //! Writing to a source, which only `baton push` does.
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::sync::Arc;
 
 use baton_rollout::Failure;
+use futures::{TryFutureExt, TryStreamExt, stream};
 use indicatif::ProgressBar;
-use object_store::buffered::BufWriter;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path as Key;
-use object_store::{ObjectStore, ObjectStoreExt, PutMode};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use object_store::{MultipartUpload, ObjectStore, ObjectStoreExt, PutMode};
+use tokio::fs::File;
+use tokio::io::AsyncReadExt;
 use tokio_util::sync::CancellationToken;
 
 use super::{Backend, Place, cloud, errors, local};
 
+/// Up to this size a file goes in one request, which is short enough for an interruption to wait for.
+const SMALL_BYTES: u64 = 1 << 20;
 const PART_BYTES: usize = 16 << 20;
 const PARTS_AT_ONCE: usize = 4;
 
@@ -53,6 +56,7 @@ impl<'a> Writer<'a> {
         }
     }
 
+    /// `stop` never abandons the request that makes the file appear, which could land after a deletion.
     pub async fn upload(
         &self,
         key: &str,
@@ -60,28 +64,31 @@ impl<'a> Writer<'a> {
         bar: &ProgressBar,
         stop: &CancellationToken,
     ) -> Result<(), Failure> {
-        let mut writer =
-            BufWriter::with_capacity(self.client.clone(), cloud::join(&self.root, key)?, PART_BYTES)
-                .with_max_concurrency(PARTS_AT_ONCE);
-        let copy = async {
-            let mut file = tokio::fs::File::open(file).await?;
-            let mut buffer = vec![0; 1 << 20];
-            while let length @ 1.. = file.read(&mut buffer).await? {
-                writer.write_all(&buffer[..length]).await?;
-                bar.inc(length as u64);
+        let target = cloud::join(&self.root, key)?;
+        let write = async {
+            let mut file = File::open(file).await?;
+            if file.metadata().await?.len() <= SMALL_BYTES {
+                let whole = read_part(&mut file).await?;
+                let length = whole.len() as u64;
+                self.client.put(&target, whole.into()).await?;
+                bar.inc(length);
+                return Ok(());
             }
-            Ok(())
-        };
-        let written = match stop.run_until_cancelled(copy).await.unwrap_or(Err(ErrorKind::Interrupted.into()))
-        {
-            Ok(()) => writer.shutdown().await,
-            Err(error) => {
+            let mut upload = self.client.put_multipart(&target).await?;
+            let finish = async {
+                let sent = stop.run_until_cancelled(send_parts(file, &mut *upload, bar)).await;
+                sent.ok_or(ErrorKind::Interrupted)??;
+                Ok(upload.complete().await?)
+            };
+            let finished: io::Result<_> = finish.await;
+            if finished.is_err() {
                 // A store keeps the parts of an unfinished upload, out of sight.
-                writer.abort().await.ok();
-                Err(error)
+                upload.abort().await.ok();
             }
+            finished.map(drop)
         };
-        written.map_err(|error: std::io::Error| {
+        let written = if stop.is_cancelled() { Err(ErrorKind::Interrupted.into()) } else { write.await };
+        written.map_err(|error: io::Error| {
             let failure = error.downcast().map_or_else(local::failure, |error| errors::explain(&error));
             self.backend.explain("write", key, failure)
         })
@@ -92,4 +99,22 @@ impl<'a> Writer<'a> {
         let Ok(key) = cloud::join(&self.root, key) else { return false };
         matches!(self.client.delete(&key).await, Ok(()) | Err(object_store::Error::NotFound { .. }))
     }
+}
+
+async fn send_parts(file: File, upload: &mut dyn MultipartUpload, bar: &ProgressBar) -> io::Result<()> {
+    let parts = stream::try_unfold(file, async |mut file| {
+        let part = read_part(&mut file).await?;
+        Ok((!part.is_empty()).then_some((part, file)))
+    });
+    let send = |part: Vec<u8>| {
+        let length = part.len() as u64;
+        upload.put_part(part.into()).map_ok(move |()| bar.inc(length)).err_into()
+    };
+    parts.map_ok(send).try_buffer_unordered(PARTS_AT_ONCE).try_collect().await
+}
+
+async fn read_part(file: &mut File) -> io::Result<Vec<u8>> {
+    let mut part = Vec::with_capacity(PART_BYTES);
+    file.take(PART_BYTES as u64).read_to_end(&mut part).await?;
+    Ok(part)
 }
