@@ -23,6 +23,12 @@ pub const MAX_RANK: usize = 32;
 /// Dimensions, outermost first.
 pub type Shape = SmallVec<[i64; 4]>;
 
+/// How many classes a row of this shape scores: its last dimension, but for those of size 1 that image models
+/// add after it. `None` if that is dynamic.
+pub fn class_count(row: &[i64]) -> Option<usize> {
+    row.iter().rfind(|&&size| size != 1).map_or(Some(1), |&size| size.try_into().ok())
+}
+
 /// Why data and a shape do not make a tensor.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum TensorError {

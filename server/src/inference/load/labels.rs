@@ -2,6 +2,7 @@
 
 use crate::lifecycle::interface::{Field, Interface};
 use crate::repository::Labels;
+use crate::tensor::class_count;
 
 /// Labels that name no output go to all but those that plainly lack their classes, when another output has
 /// them: a predicted class or an embedding gets none. Says so if no output fits its labels.
@@ -23,8 +24,6 @@ pub fn assign(interface: &mut Interface, labels: &Labels) -> Option<String> {
     Some(format!("output '{output}' has {classes} classes, but there are {labels} labels"))
 }
 
-/// The last dimension that is not 1, within a row. `None` if it is dynamic.
 fn classes(output: &Field, batched: bool) -> Option<usize> {
-    let mut row = output.shape.as_ref()?.iter().skip(usize::from(batched));
-    row.rfind(|&&size| size != 1).map_or(Some(1), |&size| size.try_into().ok())
+    class_count(output.shape.as_ref()?.get(usize::from(batched)..)?)
 }

@@ -86,11 +86,10 @@ fn infer_method(output: &Named<'_>) -> Comparison {
     }
 }
 
-/// The last dimension. Image models may add more of size 1 after it, but the first counts rows.
+/// At least 1. The first of several dimensions counts rows.
 fn class_count(tensor: &Tensor) -> usize {
     let shape = tensor.shape();
-    let mut within_a_row = shape.iter().skip(usize::from(shape.len() > 1));
-    within_a_row.rfind(|size| **size > 1).map_or(1, |size| *size as usize)
+    crate::tensor::class_count(&shape[usize::from(shape.len() > 1)..]).unwrap_or(1).max(1)
 }
 
 fn sums_to_one(tensor: &Tensor) -> bool {
