@@ -1,5 +1,6 @@
 """What holds on every engine. Values are ones that BF16 holds exactly, or have a tolerance."""
 
+import contextlib
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -7,6 +8,7 @@ import onnx
 import onnxruntime
 import psutil
 import pytest
+from huggingface_hub import hf_hub_download
 
 from harness import Load, Refused, eventually, models, resnet
 from harness.config import wait_for_state
@@ -114,6 +116,28 @@ def test_a_failed_run_fails_alone(start, runtime):
         assert client.infer("m", {"x": ROW[0], "z": ROW[0]})["y"].tolist() == [2, 4, 6, 8]
 
 
+@pytest.mark.parametrize("dtype", [np.int16, np.int32, np.int64])
+def test_no_integer_division_ends_the_server(start, runtime, dtype):
+    """The lowest value over -1 wraps, unless OpenVINO refuses it. Zero may give anything."""
+    kind, operators = np.dtype(dtype).name, {"div": "Div", "mod": "Mod", "fmod": "Mod<fmod = 1>"}
+    graphs = {
+        name: models.parse(f"g ({kind}[n] a, {kind}[m] b) => ({kind}[n] y) {{ y = {op}(a, b) }}")
+        for name, op in operators.items()
+    }
+    client = start(runtime, **graphs).client("binary")
+    lowest = np.iinfo(dtype).min
+    for name in operators:
+        for divisors in (1, 37):
+            a, b = np.full(37, lowest, dtype), np.full(divisors, -1, dtype)
+            with contextlib.suppress(Refused):
+                client.infer(name, {"a": a, "b": b * 0})
+            with contextlib.suppress(*([Refused] if runtime else [])):
+                y = client.infer(name, {"a": a, "b": b})["y"]
+                assert y.tolist() == [lowest if name == "div" else 0] * 37
+        y = client.infer(name, {"a": np.array([7], dtype), "b": np.array([2], dtype)})["y"]
+        assert y == [3 if name == "div" else 1]
+
+
 def test_swaps_under_load_and_outlasts_a_bad_version(start, runtime, repository):
     def check(x, answer):
         assert_close(answer["y"], x * answer.version, runtime)
@@ -177,3 +201,16 @@ def test_a_real_classifier_agrees_with_onnx_runtime(start, runtime, build):
     logits = client.infer("m", {"image": image})["logits"]
     assert_close(logits, expected(image=image), runtime)
     assert resnet.imagenet_labels().splitlines()[logits[0].argmax()] == "espresso"
+
+
+@pytest.mark.full
+def test_a_real_transformer_is_merged_and_ignores_its_padding(start, runtime):
+    """Its mask adds FP32's lowest value, which a careless rounding to BF16 makes infinite."""
+    model = onnx.load(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+    server = start(runtime, m=model)
+    assert "dynamic_batching" in server.get("/v2/models/m/config").json()
+    ids = np.random.default_rng(0).integers(1000, 20000, (3, 24))
+    mask = (np.arange(24) < np.array([[24], [5], [0]])).astype(np.int64)
+    inputs = {"input_ids": ids, "attention_mask": mask, "token_type_ids": ids * 0}
+    found = server.client("grpc").infer("m", inputs)["last_hidden_state"]
+    assert_close(found, reference(model)(**inputs), runtime)

@@ -1,6 +1,8 @@
 //! How is a model file opened and run? The only code that knows an inference library, and the only unsafe code.
 #![allow(unsafe_code)]
 
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod division;
 mod graph;
 mod interrupt;
 mod library;

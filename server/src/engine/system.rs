@@ -8,6 +8,9 @@ pub fn prepare_process() {
     // SAFETY: the process has one thread, so nothing reads the environment meanwhile.
     unsafe { std::env::set_var("ORT_DISABLE_TELEMETRY", "1") };
 
+    #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+    super::division::wrap_on_overflow();
+
     // Sessions run without an arena, which would keep its peak for ever. These settings let glibc reuse a
     // run's scratch memory in its place, rather than map it and fault it in again each time. All threads share
     // one heap, because `malloc_trim` cannot shrink the others, and each load may land in another.
