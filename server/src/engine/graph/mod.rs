@@ -2,6 +2,7 @@
 
 mod external;
 mod footprint;
+mod integers;
 mod ports;
 mod traits;
 
@@ -25,6 +26,7 @@ pub struct Graph {
     /// For each ZipMap output, the served column of each key in ascending order of the keys.
     pub zipped_columns: Vec<Option<Vec<usize>>>,
     pub traits: Traits,
+    pub integer_uses: Vec<integers::IntegerUse>,
 }
 
 /// The model, and its graph taken out of it.
@@ -60,7 +62,8 @@ pub fn read(path: &Path) -> Result<Graph, Failure> {
     let (outputs, zipped_columns) = ports::outputs(graph)?.into_iter().unzip();
     let inputs = ports::inputs(graph, model.ir_version)?;
     let traits = Traits::of(&model, graph, &inputs);
-    Ok(Graph { inputs, outputs, zipped_columns, traits })
+    let integer_uses = integers::uses(&all_nodes(&model, graph), &inputs);
+    Ok(Graph { inputs, outputs, zipped_columns, traits, integer_uses })
 }
 
 fn attribute<'a>(node: &'a NodeProto, name: &str) -> Option<&'a AttributeProto> {

@@ -1,5 +1,7 @@
 //! What OpenVINO would accept and then get wrong.
 
+use std::ops::RangeInclusive;
+
 use super::api::Error;
 use crate::engine::RunError;
 use crate::engine::graph::Graph;
@@ -18,21 +20,55 @@ pub fn check_graph(graph: &Graph) -> Result<(), Error> {
         };
         return Err(Error(format!("'{}' {problem}", port.name)));
     }
-    Ok(())
+    match graph.integer_uses.iter().find(|it| it.operator == "Div" && it.datatype.width() == Some(1)) {
+        Some(it) => Err(Error(format!(
+            "it divides '{}' as {}, where OpenVINO would round instead of truncating",
+            it.input, it.datatype
+        ))),
+        None => Ok(()),
+    }
 }
 
-/// OpenVINO computes with every wide integer as an INT32, and drops the bits that do not fit.
-pub fn check_input(name: &str, tensor: &Tensor) -> Result<(), RunError> {
-    fn too_wide<T: Number + Into<i128>>(tensor: &Tensor) -> Option<i128> {
-        tensor.values::<T>().iter().map(|&value| value.into()).find(|&value| i32::try_from(value).is_err())
+/// The integers that one input may hold.
+pub struct Exact {
+    range: RangeInclusive<i128>,
+    because: String,
+}
+
+impl Exact {
+    /// OpenVINO computes with every wide integer as an INT32, and in some operators as an FP32.
+    pub fn of(graph: &Graph, input: &str) -> Self {
+        const FP32_HOLDS: i128 = 1 << f32::MANTISSA_DIGITS;
+        let in_fp32 = |operator: &str| {
+            matches!(operator, "Div" | "Mod" | "Pow" | "Relu" | "MatMul" | "Gemm")
+                || operator.starts_with("Reduce")
+        };
+        match graph.integer_uses.iter().find(|it| it.input == input && in_fp32(&it.operator)) {
+            Some(it) => Self {
+                range: -FP32_HOLDS..=FP32_HOLDS,
+                because: format!("OpenVINO's {} is exact only up to {FP32_HOLDS}", it.operator),
+            },
+            None => Self {
+                range: i32::MIN.into()..=i32::MAX.into(),
+                because: "OpenVINO computes with 32-bit integers".into(),
+            },
+        }
     }
-    let found = match tensor.datatype() {
-        DataType::Int64 => too_wide::<i64>(tensor),
-        DataType::Uint64 => too_wide::<u64>(tensor),
-        DataType::Uint32 => too_wide::<u32>(tensor),
-        _ => None,
-    };
-    found.map_or(Ok(()), |value| {
-        Err(RunError::Rejected(format!("'{name}' holds {value}, and OpenVINO computes with 32-bit integers")))
-    })
+
+    pub fn check(&self, name: &str, tensor: &Tensor) -> Result<(), RunError> {
+        let found = match tensor.datatype() {
+            DataType::Int64 => self.outlier::<i64>(tensor),
+            DataType::Uint64 => self.outlier::<u64>(tensor),
+            DataType::Int32 => self.outlier::<i32>(tensor),
+            DataType::Uint32 => self.outlier::<u32>(tensor),
+            _ => None,
+        };
+        found.map_or(Ok(()), |value| {
+            Err(RunError::Rejected(format!("'{name}' holds {value}, and {}", self.because)))
+        })
+    }
+
+    fn outlier<T: Number + Into<i128>>(&self, tensor: &Tensor) -> Option<i128> {
+        tensor.values::<T>().iter().map(|&value| value.into()).find(|value| !self.range.contains(value))
+    }
 }
