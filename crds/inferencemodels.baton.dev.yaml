@@ -1798,6 +1798,10 @@ spec:
                       description: Why it failed, is blocked or was withdrawn, in one word.
                       nullable: true
                       type: string
+                    runtime:
+                      description: Its engine, precision and device, such as OpenVino BF16. Absent for the default.
+                      nullable: true
+                      type: string
                     state:
                       description: Where the version stands.
                       enum:

@@ -40,17 +40,18 @@ def test_moves_to_openvino_then_to_bf16_and_back_without_a_failed_request(bucket
         model.wait_until_serving(1, replicas=2)
         assert computes_in_fp32(model)
 
-    def reasons():
-        return {event["reason"] for event in model.events()}
-
     with Load(model, "m", check=roughly_x) as load:
         move({"engine": "OpenVino"}, "localhost/baton-openvino")
         restarts = model.restarts()
 
         model.patch(runtime={"precision": "BF16"})
         if HAS_BF16:
-            model.wait(lambda: not computes_in_fp32(model), "BF16 to be promoted")
-            model.wait(lambda: "ShadowStarted" in reasons(), "the shadow's Event")
+            model.wait_for_event("ShadowStarted")
+            model.wait_for_event("Promoted", saying="(OpenVino BF16) is serving: outputs agreed")
+            model.wait(lambda: not computes_in_fp32(model), "BF16 to answer")
+            model.wait_until_serving(1, replicas=2)
+            assert model.version(1)["runtime"] == "OpenVino BF16"
+            load.wait_for_answers(200)
         else:
             degraded = lambda: model.condition("Degraded").get("message", "")  # noqa: E731
             model.wait(lambda: "no BF16 instructions" in degraded(), "the refusal")

@@ -220,6 +220,10 @@ impl Plan {
 }
 
 impl Entry {
+    pub(crate) fn title(&self) -> String {
+        crate::version_title(self.version, self.runtime.name_unless_default().as_deref())
+    }
+
     /// Whether it has yet to be promoted.
     pub fn is_candidate(&self) -> bool {
         !matches!(self.stage, Stage::Serving | Stage::Retiring { .. })

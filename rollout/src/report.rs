@@ -46,6 +46,9 @@ pub struct Report {
 pub struct EntryReport {
     pub id: String,
     pub version: Version,
+    /// As in a version's status.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub runtime: Option<String>,
     pub state: LoadState,
     /// Known once the files are fetched.
     #[serde(default, skip_serializing_if = "Option::is_none")]

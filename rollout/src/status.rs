@@ -30,6 +30,9 @@ pub struct VersionStatus {
     /// SHA-256 of the version's files, labels and config.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub digest: Option<String>,
+    /// Its engine, precision and device, such as OpenVino BF16. Absent for the default.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub runtime: Option<String>,
     /// Its percentage of the requests that name no version.
     pub traffic: u32,
     /// The labels that point at it.
@@ -49,6 +52,11 @@ pub struct VersionStatus {
     /// The numbers so far in its shadow or canary step. No other field changes with each request.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub evidence: Option<String>,
+}
+
+/// A version as messages name it. One number can be held on two runtimes at once.
+pub fn version_title(version: Version, runtime: Option<&str>) -> String {
+    runtime.map_or_else(|| version.to_string(), |runtime| format!("{version} ({runtime})"))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]

@@ -39,6 +39,10 @@ def problem(server, phrase):
     return eventually(found, f"a problem that says {phrase!r}")
 
 
+def runtimes(server):
+    return {version["state"]: version.get("runtime") for version in status(server)["versions"]}
+
+
 def held(server):
     return [entry["id"] for entry in server.report()["models"]["m"]["entries"]]
 
@@ -50,9 +54,35 @@ def test_bf16_passes_a_shadow_or_is_refused_by_a_processor_without_it(start, con
         config.set(m={"runtime": BF16, "rollout": LOOSE_SHADOW})
         if HAS_BF16:
             eventually(lambda: not computes_in_fp32(server), "BF16 to be promoted")
+            eventually(lambda: runtimes(server) == {"Serving": "OpenVino BF16"}, "its status")
         else:
             assert problem(server, "no BF16 instructions")["reason"] == "RuntimeUnavailable"
             assert computes_in_fp32(server)
+        load.wait_for_answers()
+
+
+def test_bf16_never_serves_a_model_whose_indices_it_would_round(start, config):
+    """A shadow withdraws it, if the processor has not refused it first."""
+    model = models.parse(
+        """g (float[n, 4] x) => (float[n, 4, 1] y) {
+            index = Cast<to = 7>(x)
+            embedded = Gather(table, index)
+            y = MatMul(embedded, mean)
+        }""",
+        table=np.repeat(np.arange(2000, dtype=np.float32)[:, None] % 7, 32, axis=1),
+        mean=np.full((32, 1), 1 / 32, np.float32),
+    )
+
+    def check(x, answer):
+        np.testing.assert_allclose(answer["y"][..., 0], x % 7, 1e-5)
+
+    server = start(OPENVINO, m=model)
+    with Load(server, "m", check=check) as load:
+        config.set(m={"runtime": BF16, "rollout": LOOSE_SHADOW})
+        found = problem(server, "withdrawn" if HAS_BF16 else "no BF16 instructions")
+        assert found["reason"] == ("Withdrawn" if HAS_BF16 else "RuntimeUnavailable")
+        assert "1 (OpenVino BF16)" in found["message"]
+        assert runtimes(server)["Serving"] == "OpenVino FP32"
         load.wait_for_answers()
 
 
@@ -62,6 +92,8 @@ def test_another_runtime_for_the_same_version_waits_for_its_shadow(start, config
     config.set(m={"runtime": OPENVINO, "rollout": SHADOW})
     wait_for_state(server, 1, "Shadow")
     assert first in held(server)
+    assert runtimes(server) == {"Serving": None, "Shadow": "OpenVino FP32"}
+    assert "1 (OpenVino FP32)  Shadow" in baton("status", "--url", server.admin).stdout
     with Load(server, "m", check=roughly_x) as load:
         eventually(lambda: first not in held(server), "OpenVINO to be promoted")
         load.wait_for_answers()
@@ -120,6 +152,7 @@ def test_openvino_refuses_what_it_cannot_run_or_would_get_wrong(start):
         "strings": models.identity(object),
         "rank": models.identity(shape=None),
         "Loop": models.slow(),
+        "UINT8": models.parse("g (uint8[n] x, uint8[n] k) => (uint8[n] y) { y = Div(x, k) }"),
     }
     server = start(OPENVINO, {"ready": False}, **refused)
     for cause in refused:
@@ -136,6 +169,29 @@ def test_openvino_refuses_integers_that_it_would_truncate(start):
         for value in too_wide:
             with pytest.raises(Refused, match=f"400: .*'x' holds {value}"):
                 client.infer(name, {"x": np.array([1, value], name)})
+
+
+@pytest.mark.parametrize("kind", ["int32", "int64"])
+def test_openvino_refuses_integers_that_an_operator_would_round(start, kind):
+    def model(expression):
+        graph = f"g ({kind}[n] x) => ({kind}[] y) {{ same = Identity(x) y = {expression} }}"
+        return models.parse(graph, k=np.array(3, kind))
+
+    rounding = {"Div": "Div(same, k)", "Mod": "Mod(same, k)", "ReduceMax": "ReduceMax(same)"}
+    published = {name: model(it) for name, it in (rounding | {"Add": "Add(same, k)"}).items()}
+    client = start(OPENVINO, **published).client()
+    x = np.arange(2**24 - 500, 2**24 + 1, dtype=kind)
+    for name, wanted in {"Div": x // 3, "Mod": x % 3, "ReduceMax": x[-1:]}.items():
+        assert client.infer(name, {"x": x})["y"].tolist() == wanted.tolist()
+        with pytest.raises(Refused, match=f"400: .*'x' holds {2**24 + 1}, and OpenVINO's {name}"):
+            client.infer(name, {"x": x + 1})
+    assert client.infer("Add", {"x": x * 100})["y"].tolist() == (x * 100 + 3).tolist()
+
+
+def test_openvino_divides_pixels_once_they_are_floats(start):
+    graph = "g (uint8[n] x) => (float[n] y) { real = Cast<to = 1>(x) y = Div(real, k) }"
+    client = start(OPENVINO, m=models.parse(graph, k=np.float32(2))).client()
+    assert client.infer("m", {"x": np.array([7], np.uint8)})["y"] == [3.5]
 
 
 def test_openvino_keeps_an_inputs_default_and_takes_no_other_value(start):

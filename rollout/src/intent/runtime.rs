@@ -70,4 +70,14 @@ impl Runtime {
         (Engine::OpenVino, Precision::Fp32),
         (Engine::OpenVino, Precision::Bf16),
     ];
+
+    /// The engine and precision as a resource spells them, and the device unless it is the CPU.
+    pub fn name(&self) -> String {
+        let device = if self.device == Device::Cuda { " CUDA" } else { "" };
+        format!("{:?} {}{device}", self.engine, format!("{:?}", self.precision).to_uppercase())
+    }
+
+    pub fn name_unless_default(&self) -> Option<String> {
+        Some(self.name()).filter(|name| *name != Self::default().name())
+    }
 }

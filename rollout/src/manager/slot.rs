@@ -16,6 +16,7 @@ const CRASH_BACKOFF_MS: u64 = 5000;
 pub(super) struct Slot {
     id: String,
     version: Version,
+    runtime: Option<String>,
     pub state: LoadState,
     pub digest: Option<String>,
     pub failure: Option<Failure>,
@@ -37,6 +38,7 @@ impl Slot {
         let mut slot = Self {
             id: entry.id.clone(),
             version: entry.version,
+            runtime: entry.runtime.name_unless_default(),
             state: LoadState::Fetching,
             digest: None,
             failure: None,
@@ -174,6 +176,7 @@ impl Slot {
         EntryReport {
             id: self.id.clone(),
             version: self.version,
+            runtime: self.runtime.clone(),
             state: if refused { LoadState::Failed } else { self.state },
             digest: self.digest.clone(),
             failure: self.failure.clone(),

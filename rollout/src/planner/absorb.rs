@@ -94,7 +94,7 @@ impl Round<'_> {
             next.digest = replica.digest(entry).map(str::to_owned);
         } else if let Some(failure) = replica.failure(entry) {
             if !std::mem::replace(failed, true) {
-                let message = format!("Version {} failed to load on {name}: {failure}", entry.version);
+                let message = format!("Version {} failed to load on {name}: {failure}", entry.title());
                 self.tell(EventKind::LoadFailed, entry.version, message);
             }
         } else if let Stage::Swapping(handover) = &entry.stage
@@ -134,7 +134,7 @@ impl Round<'_> {
             Reason::Quarantined => EventKind::Quarantined,
             _ => EventKind::LoadFailed,
         };
-        let mut message = format!("Version {}: {failure}", entry.version);
+        let mut message = format!("Version {}: {failure}", entry.title());
         let also_serving = self.plan.serving().any(|serving| serving.digest.as_deref() == Some(digest));
         let only_with = also_serving.then(|| entry.runtime.clone());
         let withdrawals = &mut self.plan.withdrawals;

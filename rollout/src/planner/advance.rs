@@ -64,7 +64,7 @@ impl Round<'_> {
         let version = entry.version;
         let message = match self.plan.serving_entry(version) {
             Some(_) => format!("Version {version}'s files or runtime changed; checking it on {replica}"),
-            None => format!("Loading version {version} on {replica}"),
+            None => format!("Loading version {} on {replica}", entry.title()),
         };
         self.tell(EventKind::Loading, version, message);
     }
@@ -121,7 +121,7 @@ impl Round<'_> {
     pub(super) fn promote(&mut self, entry: &Entry, evidence: &str) {
         self.warn_if_breaking(entry);
         routing::promote(&mut self.plan, entry, self.number);
-        let message = format!("Version {} is serving{evidence}", entry.version);
+        let message = format!("Version {} is serving{evidence}", entry.title());
         self.tell(EventKind::Promoted, entry.version, message);
     }
 }

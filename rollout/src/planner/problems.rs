@@ -28,12 +28,13 @@ impl Summary<'_> {
         }
         for status in versions {
             if let (Some(reason), Some(message)) = (status.reason, &status.message) {
-                problems.push(Failure::new(reason, format!("Version {}: {message}", status.version)));
+                let title = crate::version_title(status.version, status.runtime.as_deref());
+                problems.push(Failure::new(reason, format!("Version {title}: {message}")));
             }
         }
         for entry in self.plan.entries.iter().filter(|entry| !entry.has_failed()) {
             problems.extend(self.fleet.failures(entry).next().map(|(replica, failure)| {
-                let message = format!("{} cannot load version {}: {failure}", replica.name, entry.version);
+                let message = format!("{} cannot load version {}: {failure}", replica.name, entry.title());
                 Failure::new(failure.reason, message)
             }));
         }

@@ -20,7 +20,7 @@ impl Round<'_> {
                 self.remove(&entry.id);
                 let replaced = self.plan.serving_entry(entry.version).is_some();
                 let copy = if replaced { "the old copy of " } else { "" };
-                let message = format!("Unloading {copy}version {}", entry.version);
+                let message = format!("Unloading {copy}version {}", entry.title());
                 self.tell(EventKind::Unloaded, entry.version, message);
             }
         }

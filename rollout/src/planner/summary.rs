@@ -8,8 +8,8 @@ use super::{
     trial,
 };
 use crate::{
-    Entry, Failure, Intent, Listed, MAX_VERSIONS, Plan, Progress, Reason, Replica, Stage, Status, Step, Swap,
-    Trial, Version, VersionState, VersionStatus, Withdrawal, shortened,
+    Entry, Failure, Intent, Listed, MAX_VERSIONS, Plan, Progress, Reason, Replica, Runtime, Stage, Status,
+    Step, Swap, Trial, Version, VersionState, VersionStatus, Withdrawal, shortened,
     verdict::{self, Verdict},
 };
 
@@ -51,6 +51,7 @@ impl<'a> Summary<'a> {
     fn held(&self, entry: &Entry) -> VersionStatus {
         let mut status = VersionStatus {
             digest: entry.digest.clone(),
+            runtime: entry.runtime.name_unless_default(),
             traffic: self.traffic(entry),
             loaded: self.fleet.loaded(entry) as u32,
             desired: self.fleet.0.len() as u32,
@@ -146,7 +147,7 @@ impl<'a> Summary<'a> {
         };
         waiting_for.sort();
         let mut message =
-            format!("Version {}: {}", entry.version, status.message.as_deref().unwrap_or_default());
+            format!("Version {}: {}", entry.title(), status.message.as_deref().unwrap_or_default());
         if waiting_for.iter().any(|name| !message.contains(name)) {
             message = shortened(&format!("{message}; waiting for {}", waiting_for.join(", ")));
         }
@@ -159,6 +160,7 @@ fn bare(version: Version, state: VersionState) -> VersionStatus {
         version,
         state,
         digest: None,
+        runtime: None,
         traffic: 0,
         labels: Vec::new(),
         loaded: 0,
@@ -177,6 +179,7 @@ fn withdrawn(withdrawal: &Withdrawal) -> VersionStatus {
     };
     VersionStatus {
         digest: Some(withdrawal.digest.clone()),
+        runtime: withdrawal.only_with.as_ref().and_then(Runtime::name_unless_default),
         reason: Some(withdrawal.failure.reason),
         message: Some(withdrawal.failure.message.clone()),
         ..bare(withdrawal.version, state)

@@ -84,7 +84,7 @@ impl Round<'_> {
             Step::Canary { percent } => (EventKind::CanaryStarted, format!("takes {percent}% of requests")),
             Step::Approval => (EventKind::AwaitingApproval, "awaits approval".to_owned()),
         };
-        self.tell(kind, entry.version, format!("Version {} {what}{passed}", entry.version));
+        self.tell(kind, entry.version, format!("Version {} {what}{passed}", entry.title()));
         let trial = Trial { step, round: self.number, stable, paused: false, witnesses: Default::default() };
         self.set_stage(&entry.id, Stage::Trial(trial));
     }

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use baton_rollout::{EntryReport, Failure, LoadState, Reason, Share, Span, Status, Version, VersionStatus};
+use baton_rollout::{
+    EntryReport, Failure, LoadState, Reason, Share, Span, Status, Version, VersionStatus, version_title,
+};
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -79,6 +81,7 @@ struct Model {
 #[serde(rename_all = "camelCase")]
 struct Row {
     version: Version,
+    runtime: Option<String>,
     state: String,
     traffic: u32,
     labels: Vec<String>,
@@ -124,11 +127,14 @@ impl From<ServerReport> for Overview {
 impl Model {
     fn planned((name, PlannedModel { entries, status }): (String, PlannedModel)) -> Self {
         let row = |it: VersionStatus| {
-            let entry =
-                entries.iter().find(|entry| (entry.version, &entry.digest) == (it.version, &it.digest));
-            let VersionStatus { version, traffic, labels, digest, reason, message, evidence, .. } = it;
+            let entry = entries.iter().find(|entry| {
+                (entry.version, &entry.digest, &entry.runtime) == (it.version, &it.digest, &it.runtime)
+            });
+            let VersionStatus {
+                version, runtime, traffic, labels, digest, reason, message, evidence, ..
+            } = it;
             let (state, memory_bytes) = (it.state.to_string(), entry.and_then(|entry| entry.memory_bytes));
-            Row { version, state, traffic, labels, memory_bytes, digest, reason, message, evidence }
+            Row { version, runtime, state, traffic, labels, memory_bytes, digest, reason, message, evidence }
         };
         let (versions, progress) = (status.versions.into_iter().map(row).collect(), status.progress);
         Self { name, versions, progress: progress.map(|it| it.message), problems: status.problems }
@@ -141,6 +147,7 @@ impl Model {
             let routed = |version| version == entry.version && entry.state == LoadState::Loaded;
             Row {
                 version: entry.version,
+                runtime: entry.runtime.clone(),
                 state: format!("{:?}", entry.state),
                 traffic: traffic
                     .iter()
@@ -161,7 +168,8 @@ impl Model {
         };
         let problem = |entry: &EntryReport| {
             let Failure { reason, message } = entry.failure.as_ref()?;
-            Some(Failure::new(*reason, format!("Version {}: {message}", entry.version)))
+            let title = version_title(entry.version, entry.runtime.as_deref());
+            Some(Failure::new(*reason, format!("Version {title}: {message}")))
         };
         let (versions, problems) =
             (entries.iter().map(row).collect(), entries.iter().filter_map(problem).collect());
@@ -208,7 +216,7 @@ impl Row {
             self.reason.map(|reason| reason.to_string()).or(self.evidence.clone()).or(self.message.clone());
         vec![
             model.into(),
-            self.version.to_string(),
+            version_title(self.version, self.runtime.as_deref()),
             self.state.clone(),
             format!("{}%", self.traffic),
             if self.labels.is_empty() { "-".into() } else { self.labels.join(",") },

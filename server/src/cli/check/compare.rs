@@ -34,6 +34,12 @@ pub struct Choice {
     pub device: Device,
 }
 
+impl Choice {
+    pub fn runtime(self) -> Runtime {
+        Runtime { engine: self.engine, precision: self.precision, device: self.device, ..Runtime::default() }
+    }
+}
+
 #[derive(Serialize)]
 pub struct Contender {
     #[serde(flatten)]
@@ -73,11 +79,10 @@ pub fn run(
         score(bench, &reference.servable, loaded, samples, rules.tolerance)
             .map_err(|error| Failure::new(Reason::WarmupFailed, format!("a sample failed: {error}")))
     };
-    let contend = |choice @ Choice { engine, precision, device }| {
-        let runtime = Runtime { engine, precision, device, ..Runtime::default() };
+    let contend = |choice: Choice| {
         let scored = match choice == first {
             true => score(reference),
-            false => Measured::load(bench, found, reference.servable.bundle.clone(), &runtime)
+            false => Measured::load(bench, found, reference.servable.bundle.clone(), &choice.runtime())
                 .and_then(|it| score(&it)),
         };
         Contender { choice, outcome: scored.map_or_else(Outcome::Failed, Outcome::Ran) }

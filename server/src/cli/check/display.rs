@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 use serde::Serialize;
 use serde_json::json;
 
-use super::compare::{self, Choice, Comparison, Contender};
+use super::compare::{self, Comparison, Contender};
 use super::{Checked, Findings, Labels, Outcome};
 use crate::cli::output::{counted, indented, table};
 
@@ -84,11 +84,11 @@ fn comparison(Comparison { runtimes, recommended }: &Comparison, samples: usize)
     for Contender { choice, outcome } in runtimes {
         match outcome {
             compare::Outcome::Failed(failure) => {
-                rows.push(vec![name(choice), "failed".into()]);
-                failures.push(format!("{}: {failure}", name(choice)));
+                rows.push(vec![choice.runtime().name(), "failed".into()]);
+                failures.push(format!("{}: {failure}", choice.runtime().name()));
             }
             compare::Outcome::Ran(score) => rows.push(vec![
-                name(choice),
+                choice.runtime().name(),
                 time(score.seconds_per_request),
                 format!(
                     "{:.2}x",
@@ -124,11 +124,6 @@ fn comparison(Comparison { runtimes, recommended }: &Comparison, samples: usize)
         lines.extend([String::new(), format!("That rests on {}. {advice}", counted(samples, "sample"))]);
     }
     lines
-}
-
-fn name(Choice { engine, precision, device }: &Choice) -> String {
-    let device = if *device == Device::Cpu { String::new() } else { format!(" {}", spelled(device)) };
-    format!("{} {}{device}", spelled(engine), spelled(precision))
 }
 
 /// A setting as a resource spells it.
