@@ -86,7 +86,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("bench/run-engines", description=__doc__)
     add = parser.add_argument
     add("--models", nargs="+", choices=SUBJECTS, default=list(SUBJECTS), help="default: all")
-    add("--rounds", type=int, default=5, help="rounds for each server and model (5)")
+    add("--rounds", type=int, default=15, help="rounds for each server and model (15)")
     add("--seconds", type=float, default=1, help="the length of a round (1)")
     add("--triton", type=Path, help="a tritonserver that has the ONNX Runtime backend")
     arguments = parser.parse_args()

@@ -60,8 +60,10 @@ def texts(tokens: int) -> list[Inputs]:
 
 
 def same_classes(wanted: Tensor, found: Tensor) -> str:
-    same = np.sum(wanted.argmax(1) == found.argmax(1))
-    return f"top class {same}/{len(wanted)}"
+    """Where the top class differs, says how close a call it was for the reference."""
+    passed_over = wanted.max(1) - wanted[np.arange(len(wanted)), found.argmax(1)]
+    same = f"top class {np.sum(wanted.argmax(1) == found.argmax(1))}/{len(wanted)}"
+    return f"{same}, the rest tied within {passed_over.max():.1g}" if passed_over.any() else same
 
 
 def same_embeddings(wanted: Tensor, found: Tensor) -> str:
