@@ -34,6 +34,23 @@ pub struct Plan {
     /// Oldest first.
     #[serde(default)]
     pub withdrawals: Vec<Withdrawal>,
+    /// The rollout's overrides that have stood unchanged since the precision was last FP32.
+    #[serde(default, skip_serializing_if = "Overrides::is_empty")]
+    pub set_at_fp32: Overrides,
+}
+
+/// As in [`Rollout`](crate::Rollout).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Overrides {
+    pub approve: Option<Version>,
+    pub promote: Option<Version>,
+}
+
+impl Overrides {
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 fn known_format<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {
@@ -147,6 +164,9 @@ pub struct Withdrawal {
     /// Set when the same bytes were serving at the time. Then only this version, run this way, is barred.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub only_with: Option<Runtime>,
+    /// With `only_with`: a hash of the shadow and the canary that judged it. Other ones may try it again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub judged_by: Option<String>,
     /// `Withdrawn`, `Quarantined` or `InsufficientMemory`, with the evidence.
     pub failure: Failure,
 }
@@ -165,6 +185,7 @@ impl Plan {
             routes: Routes::default(),
             lost_version: None,
             withdrawals: Vec::new(),
+            set_at_fp32: Overrides::default(),
         }
     }
 
@@ -173,7 +194,7 @@ impl Plan {
     pub fn successor(&self, source: Source) -> Self {
         let mut next = Self::empty(&self.model, source);
         next.number = self.number + 1;
-        next.swap = self.swap;
+        (next.swap, next.set_at_fp32) = (self.swap, self.set_at_fp32);
         next.withdrawals = self.withdrawals.clone();
         next.withdrawals.retain(|withdrawal| withdrawal.failure.reason != Reason::InsufficientMemory);
         if self.source.same_place(&next.source) {

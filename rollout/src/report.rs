@@ -90,6 +90,8 @@ pub struct Crash {
 pub struct Transition {
     pub at: Timestamp,
     pub version: Version,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub runtime: Option<String>,
     pub state: LoadState,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failure: Option<Failure>,

@@ -50,7 +50,11 @@ fn judge_shadow(shadow: &Shadow, evidence: &Evidence) -> Verdict {
         let errors =
             if candidate.errors > 0 { format!(" ({} failed)", candidate.errors) } else { String::new() };
         let needed = percent(shadow.min_agreement);
-        return Verdict::Withdraw(format!("{}{errors}, {needed} needed", agreement(evidence)));
+        let mut why = format!("{}{errors}, {needed} needed", agreement(evidence));
+        if !evidence.by_top_class && evidence.largest_difference > 0.0 {
+            why += &format!("; largest difference {:.2e}", evidence.largest_difference);
+        }
+        return Verdict::Withdraw(why);
     }
     let share = 100 * shadow.percent / (100 + shadow.percent);
     shadow.max_latency_ratio.map_or(Verdict::Pass, |limit| judge_latency(evidence, limit, share))

@@ -199,6 +199,10 @@ class TestCompare:
         (tmp_path / "models.yaml").write_text(yaml.safe_dump({"models": [entry]}))
         assert serve(config=tmp_path / "models.yaml").versions("m") == [1]
 
+    def test_it_points_to_the_tolerance_where_that_would_help(self, repository, samples):
+        assert "--tolerance" in baton("check", repository.root / "embedder", *samples).stdout
+        assert "--tolerance" not in baton("check", repository.root / "classifier", *samples).stdout
+
     def test_a_missing_engine_is_a_row_and_no_failure(self, repository, samples, tmp_path):
         absent = {"OPENVINO_DYLIB_PATH": str(tmp_path / "absent.so")}
         result = baton("check", repository.root / "embedder", *samples, env=absent)

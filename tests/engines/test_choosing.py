@@ -1,8 +1,12 @@
 """Choosing an engine, a precision and a device, and what is refused."""
 
+import itertools
+
 import numpy as np
 import onnx
+import psutil
 import pytest
+from huggingface_hub import hf_hub_download
 from onnxruntime.quantization import CalibrationDataReader, quantize_static
 
 from harness import ROOT, Load, Refused, baton, eventually, models
@@ -59,6 +63,14 @@ def test_bf16_passes_a_shadow_or_is_refused_by_a_processor_without_it(start, con
             assert problem(server, "no BF16 instructions")["reason"] == "RuntimeUnavailable"
             assert computes_in_fp32(server)
         load.wait_for_answers()
+
+
+def test_a_new_server_with_a_shadow_starts_at_fp32(serve, repository, config):
+    repository.publish("m", 1, scaling())
+    server = serve(config=config.set(m={"runtime": BF16, "rollout": LOOSE_SHADOW}))
+    wait_for_state(server, 1, "Shadow" if HAS_BF16 else "Failed")
+    assert runtimes(server)["Serving"] == "OpenVino FP32"
+    assert computes_in_fp32(server)
 
 
 def test_bf16_never_serves_a_model_whose_indices_it_would_round(start, config):
@@ -174,7 +186,7 @@ def test_openvino_refuses_integers_that_it_would_truncate(start):
 @pytest.mark.parametrize("kind", ["int32", "int64"])
 def test_openvino_refuses_integers_that_an_operator_would_round(start, kind):
     def model(expression):
-        graph = f"g ({kind}[n] x) => ({kind}[] y) {{ same = Identity(x) y = {expression} }}"
+        graph = f"g ({kind}[n] x) => ({kind}[] y) {{ same = CastLike(x, k) y = {expression} }}"
         return models.parse(graph, k=np.array(3, kind))
 
     rounding = {"Div": "Div(same, k)", "Mod": "Mod(same, k)", "ReduceMax": "ReduceMax(same)"}
@@ -186,6 +198,23 @@ def test_openvino_refuses_integers_that_an_operator_would_round(start, kind):
         with pytest.raises(Refused, match=f"400: .*'x' holds {2**24 + 1}, and OpenVINO's {name}"):
             client.infer(name, {"x": x + 1})
     assert client.infer("Add", {"x": x * 100})["y"].tolist() == (x * 100 + 3).tolist()
+
+
+@pytest.mark.full
+def test_openvino_stops_growing_as_it_meets_new_shapes(start):
+    model = onnx.load(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+    server = start(BF16 if HAS_BF16 else OPENVINO, m=model)
+    client, process = server.client("grpc"), psutil.Process(server.process.pid)
+
+    def resident_after(batch_sizes):
+        for shape in itertools.product(batch_sizes, range(64, 0, -1)):
+            ones = np.ones(shape, np.int64)
+            client.infer("m", {"input_ids": ones, "attention_mask": ones, "token_type_ids": ones})
+        return process.memory_info().rss
+
+    # Unbounded, the later 384 shapes would add over 100 MiB.
+    warm = resident_after(range(12, 6, -1))
+    assert resident_after(range(6, 0, -1)) < warm + 40 * 2**20
 
 
 def test_openvino_divides_pixels_once_they_are_floats(start):

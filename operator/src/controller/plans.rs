@@ -142,10 +142,13 @@ fn read(map: &ConfigMap) -> Option<Plan> {
     serde_json::from_str(map.data.as_ref()?.get(PLAN_KEY)?).ok()
 }
 
-/// An empty plan that still bars whatever the status remembers as withdrawn.
+/// An empty plan that still bars whatever the status remembers as withdrawn. Bytes that were also serving failed
+/// only on another runtime, which is checked again.
 fn from_status(model: &InferenceModel, source: Source) -> Plan {
     let versions = model.status.iter().flat_map(|status| &status.versions);
-    let withdrawals = versions.filter_map(|version| {
+    let served =
+        |digest| versions.clone().any(|it| it.state == VersionState::Serving && it.digest.as_ref() == digest);
+    let withdrawals = versions.clone().filter(|it| !served(it.digest.as_ref())).filter_map(|version| {
         let reason = match version.state {
             VersionState::Withdrawn => Reason::Withdrawn,
             VersionState::Quarantined => Reason::Quarantined,
@@ -156,8 +159,30 @@ fn from_status(model: &InferenceModel, source: Source) -> Plan {
             fingerprint: String::new(),
             digest: version.digest.clone()?,
             only_with: None,
+            judged_by: None,
             failure: Failure::new(reason, version.message.clone().unwrap_or_default()),
         })
     });
     Plan { withdrawals: withdrawals.collect(), ..Plan::empty(model.name_any(), source) }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_lost_plan_bars_withdrawn_bytes_unless_they_were_serving_too() {
+        let version = |version, state, digest| json!({"version": version, "state": state, "digest": digest, "traffic": 0, "loaded": 0, "desired": 0});
+        let versions =
+            [version(2, "Withdrawn", "b"), version(1, "Serving", "a"), version(1, "Withdrawn", "a")];
+        let model = json!({
+            "metadata": {"name": "m"},
+            "spec": {"source": {"uri": "s3://models/m"}},
+            "status": {"versions": versions},
+        });
+        let plan = from_status(&serde_json::from_value(model).unwrap(), Source::new("s3://models/m"));
+        assert_eq!(Vec::from_iter(plan.withdrawals.iter().map(|it| &*it.digest)), ["b"]);
+    }
 }

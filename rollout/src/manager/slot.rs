@@ -64,7 +64,8 @@ impl Slot {
     }
 
     fn record(&mut self, state: LoadState, at: Timestamp) {
-        self.transitions.push(Transition { at, version: self.version, state, failure: self.failure.clone() });
+        let (runtime, failure) = (self.runtime.clone(), self.failure.clone());
+        self.transitions.push(Transition { at, version: self.version, runtime, state, failure });
     }
 
     pub fn discard(&mut self) {

@@ -1,13 +1,14 @@
 //! What the reports teach the plan: digests, failures and crashes.
 
-use super::{Round, fleet::is_digest};
-use crate::{Entry, EventKind, Failure, LoadState, MAX_VERSIONS, Reason, Stage, Withdrawal};
+use super::{Round, fleet::is_digest, precision};
+use crate::{Entry, EventKind, Failure, LoadState, MAX_VERSIONS, Reason, Rollout, Stage, Withdrawal};
 
 const CRASHES_TO_QUARANTINE: u32 = 2;
 
 impl Round<'_> {
     pub(super) fn absorb(&mut self) {
         self.lift_withdrawals();
+        self.retry_runtimes();
         self.forget_lost_incumbents();
         for entry in self.plan.entries.clone().iter().filter(|entry| entry.is_candidate()) {
             if let Some((digest, failure)) = self.fatal_crash(entry) {
@@ -21,8 +22,9 @@ impl Round<'_> {
     /// The user overrules a verdict by forcing the version, or by naming it with no rollout left to judge it.
     fn lift_withdrawals(&mut self) {
         let overruled = |withdrawal: &&Withdrawal| {
+            let precision = withdrawal.only_with.as_ref().map(|it| it.precision).unwrap_or_default();
             withdrawal.failure.reason == Reason::Withdrawn
-                && match &self.intent.rollout {
+                && match precision::rollout_for(self.intent, &self.plan, precision) {
                     Some(rollout) => rollout.promote == Some(withdrawal.version),
                     None => self.intent.names(withdrawal.version),
                 }
@@ -30,6 +32,17 @@ impl Round<'_> {
         let lifted: Vec<_> =
             self.plan.withdrawals.iter().filter(overruled).map(|it| it.digest.clone()).collect();
         self.plan.withdrawals.retain(|withdrawal| !lifted.contains(&withdrawal.digest));
+    }
+
+    /// A runtime is judged again once the checks change, as when an output is given a tolerance.
+    fn retry_runtimes(&mut self) {
+        if let Some(judges) = self.judges() {
+            self.plan.withdrawals.retain(|it| it.judged_by.as_ref().is_none_or(|old| *old == judges));
+        }
+    }
+
+    fn judges(&self) -> Option<String> {
+        self.intent.rollout.as_ref().and_then(Rollout::judges)
     }
 
     /// With no ready replica, an incumbent whose bytes are gone would keep every replica unready for ever.
@@ -137,6 +150,7 @@ impl Round<'_> {
         let mut message = format!("Version {}: {failure}", entry.title());
         let also_serving = self.plan.serving().any(|serving| serving.digest.as_deref() == Some(digest));
         let only_with = also_serving.then(|| entry.runtime.clone());
+        let judged_by = self.judges().filter(|_| also_serving && failure.reason == Reason::Withdrawn);
         let withdrawals = &mut self.plan.withdrawals;
         withdrawals
             .retain(|it| (it.version, &*it.digest, &it.only_with) != (entry.version, digest, &only_with));
@@ -145,6 +159,7 @@ impl Round<'_> {
             fingerprint: entry.fingerprint.clone(),
             digest: digest.to_owned(),
             only_with,
+            judged_by,
             failure,
         });
         if withdrawals.len() > MAX_VERSIONS {

@@ -1,6 +1,6 @@
 //! Moves each wanted entry towards serving: one replica, then all, then the checks, then promotion.
 
-use super::{Fleet, Round, Selection, routing};
+use super::{Fleet, Round, Selection, precision, routing};
 use crate::{Entry, EventKind, Intent, Plan, Stage, shortened};
 
 impl Round<'_> {
@@ -35,13 +35,13 @@ impl Round<'_> {
     }
 
     fn gate(&self, entry: &Entry, selection: &Selection) -> Gate {
-        let (Some(rollout), Some(stable)) = (&self.intent.rollout, self.plan.stable()) else {
+        let (Some(rollout), Some(stable)) = (self.rollout_for(entry), self.plan.stable()) else {
             return Gate::Open;
         };
         let takes_over = entry.id != stable.id
             && entry.version >= stable.version
             && selection.by_policy().any(|want| want.version == entry.version);
-        if !takes_over || rollout.promote == Some(entry.version) || rollout.steps(entry.version).is_empty() {
+        if !takes_over || !rollout.checks(entry.version) || precision::goes_back(entry, stable) {
             Gate::Open
         } else if selection.top() == Some(&entry.id) {
             Gate::Trial
@@ -63,6 +63,9 @@ impl Round<'_> {
     pub(super) fn tell_loading(&mut self, entry: &Entry, replica: &str) {
         let version = entry.version;
         let message = match self.plan.serving_entry(version) {
+            Some(old) if old.runtime.name() != entry.runtime.name() => {
+                format!("Loading version {version} as {} on {replica}", entry.runtime.name())
+            }
             Some(_) => format!("Version {version}'s files or runtime changed; checking it on {replica}"),
             None => format!("Loading version {} on {replica}", entry.title()),
         };
@@ -80,7 +83,7 @@ impl Round<'_> {
         {
             if !failed {
                 let message =
-                    format!("{replica} did not load version {}; trying {}", entry.version, next.name);
+                    format!("{replica} did not load version {}; trying {}", entry.title(), next.name);
                 self.tell(EventKind::LoaderReplaced, entry.version, message);
             }
             let stage = Stage::FirstLoad { replica: next.name.clone(), since: self.now, failed: *failed };

@@ -1,7 +1,7 @@
 //! The planner. A round runs four passes until none changes the plan:
 //!
 //! 1. `absorb` learns from the reports: digests, failures and crashes.
-//! 2. `selection` works out which entries the user's policy asks for.
+//! 2. `selection` works out which entries the user's policy asks for, and `precision` how each runs.
 //! 3. `advance` moves each of those one stage on, with `handover` and `trial` for their own stages.
 //! 4. `routing` points the routes at what serves, and retires the rest.
 
@@ -9,6 +9,7 @@ mod absorb;
 mod advance;
 mod fleet;
 mod handover;
+mod precision;
 mod problems;
 mod relocate;
 mod routing;
@@ -105,6 +106,7 @@ impl Round<'_> {
         if let Some(listing) = self.listing {
             self.plan.stored_policy = listing.policy.clone();
         }
+        precision::note_overrides(self.intent, &mut self.plan);
         for _ in 0..MAX_PASSES {
             let before = self.plan.clone();
             self.absorb();

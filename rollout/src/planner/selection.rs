@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::precision;
 use crate::{
     Entry, Intent, Listed, Listing, MAX_VERSIONS, Plan, Reason, Runtime, Stage, Version, Versions, Withdrawal,
 };
@@ -79,9 +80,12 @@ impl Selection {
                 continue;
             }
             let candidates = selection.candidates.len();
-            let target = selection.resolve(version, listed.get(&version).copied(), &intent.runtime, plan);
+            let (files, by_policy) =
+                (listed.get(&version).copied(), room > 0 || policy.specific.contains(&version));
+            let runtime = precision::runtime_for(intent, plan, version, files, by_policy);
+            let target = selection.resolve(version, files, &runtime, plan);
             held += usize::from(target.is_some() || selection.candidates.len() > candidates);
-            let takes_room = room > 0 && target.is_some() && listed.contains_key(&version);
+            let takes_room = room > 0 && target.is_some() && files.is_some();
             room -= usize::from(takes_room);
             if takes_room || is_named {
                 let by_policy = takes_room || policy.specific.contains(&version);

@@ -8,8 +8,8 @@ use super::{
     trial,
 };
 use crate::{
-    Entry, Failure, Intent, Listed, MAX_VERSIONS, Plan, Progress, Reason, Replica, Runtime, Stage, Status,
-    Step, Swap, Trial, Version, VersionState, VersionStatus, Withdrawal, shortened,
+    Entry, Failure, Intent, Listed, MAX_VERSIONS, Plan, Precision, Progress, Reason, Replica, Runtime, Stage,
+    Status, Step, Swap, Trial, Version, VersionState, VersionStatus, Withdrawal, shortened,
     verdict::{self, Verdict},
 };
 
@@ -111,7 +111,12 @@ impl<'a> Summary<'a> {
         let evidence = trial::evidence(self.fleet, trial);
         status.evidence = (trial.step != Step::Approval).then(|| verdict::summary(&trial.step, &evidence));
         let verdict = self.intent.rollout.as_ref().map(|it| verdict::judge(it, &trial.step, &evidence));
+        let approved =
+            self.plan.set_at_fp32.approve.filter(|_| self.intent.runtime.precision != Precision::Fp32);
         status.message = Some(match verdict {
+            _ if trial.step == Step::Approval && approved == Some(status.version) => {
+                "rollout.approve was set at FP32; remove it and set it again to approve this precision".into()
+            }
             Some(Verdict::Wait(message)) if !trial.paused => message,
             _ => "paused until every ready replica has it loaded".into(),
         });

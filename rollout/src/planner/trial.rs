@@ -1,6 +1,6 @@
 //! Takes a candidate through its shadow, its canary steps and approval.
 
-use super::{Fleet, Round};
+use super::{Fleet, Round, precision};
 use crate::{
     Entry, EventKind, Evidence, Failure, Reason, Rollout, Stage, Step, Trial, Version,
     verdict::{self, Verdict},
@@ -14,6 +14,18 @@ impl Rollout {
         let canary = self.canary.iter().flat_map(|it| &it.steps).map(|&percent| Step::Canary { percent });
         let approval = (self.require_approval && self.approve != Some(version)).then_some(Step::Approval);
         shadow.chain(canary).chain(approval).collect()
+    }
+
+    /// Whether `version` has anything to pass.
+    pub(super) fn checks(&self, version: Version) -> bool {
+        self.promote != Some(version) && !self.steps(version).is_empty()
+    }
+
+    /// Changes with the shadow's and the canary's settings. `None` if there is neither.
+    pub(super) fn judges(&self) -> Option<String> {
+        let settings = format!("{:?} {:?}", self.shadow, self.canary);
+        let hash = format!("{:016x}", crate::stable_hash(settings.as_bytes()));
+        (self.shadow.is_some() || self.canary.is_some()).then_some(hash)
     }
 }
 
@@ -71,7 +83,11 @@ impl Round<'_> {
     }
 
     fn steps(&self, entry: &Entry) -> Vec<Step> {
-        self.intent.rollout.as_ref().map(|rollout| rollout.steps(entry.version)).unwrap_or_default()
+        self.rollout_for(entry).map(|rollout| rollout.steps(entry.version)).unwrap_or_default()
+    }
+
+    pub(super) fn rollout_for(&self, entry: &Entry) -> Option<Rollout> {
+        precision::rollout_for(self.intent, &self.plan, entry.runtime.precision)
     }
 
     /// `passed` is the evidence from the step before.

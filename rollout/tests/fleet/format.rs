@@ -12,6 +12,13 @@ fn a_format_1_plan_opens_with_nothing_lost() {
 }
 
 #[test]
+fn a_plan_with_a_withdrawn_precision_opens_with_nothing_lost() {
+    let text = include_str!("plan-format-1-precision.json");
+    let plan: Plan = serde_json::from_str(text).unwrap();
+    assert_eq!(serde_json::to_value(&plan).unwrap(), text.parse::<serde_json::Value>().unwrap());
+}
+
+#[test]
 fn a_later_format_is_refused_with_advice() {
     let later = FORMAT_1.replace(r#""format": 1"#, r#""format": 2"#);
     assert!(serde_json::from_str::<Plan>(&later).unwrap_err().to_string().contains("use a newer image"));

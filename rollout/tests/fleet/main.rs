@@ -5,6 +5,7 @@ mod format;
 mod hard_cases;
 mod pod;
 mod policies;
+mod precision;
 mod rollouts;
 mod simulation;
 mod world;

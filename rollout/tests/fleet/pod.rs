@@ -132,6 +132,11 @@ impl Pod {
     pub fn serve(&mut self, requests: u32, noise: &mut impl FnMut() -> f64, base_error_rate: f64) {
         let Some(comparing) = &self.manager.table().comparing else { return };
         let kind = self.memory[&comparing.candidate].kind;
+        let plan = self.manager.plan();
+        let precision = |entry: Option<&Entry>| entry.map(|entry| entry.runtime.precision);
+        let rounds = precision(plan.entry(&comparing.candidate)) != precision(plan.stable());
+        let too_strict =
+            rounds && matches!(&comparing.step, Step::Shadow { outputs, .. } if outputs.is_empty());
         let fresh = Evidence { round: comparing.round, by_top_class: true, ..Evidence::default() };
         self.evidence.take_if(|evidence| evidence.round != comparing.round);
         let evidence = self.evidence.get_or_insert(fresh);
@@ -157,7 +162,7 @@ impl Pod {
                     Kind::Slow => evidence.candidate.record_answer(latency * 5, true),
                     _ => evidence.candidate.record_answer(latency, kind != Kind::NonFinite),
                 }
-                evidence.agreed += u64::from(kind != Kind::Wrong || noise() < 0.6);
+                evidence.agreed += u64::from(!too_strict && (kind != Kind::Wrong || noise() < 0.6));
             }
         }
     }

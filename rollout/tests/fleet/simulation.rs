@@ -88,6 +88,9 @@ fn edited(calm: &Intent, random: &mut fastrand::Rng) -> Intent {
     if random.u32(..6) == 0 {
         intent.runtime.batching = Batching::Never;
     }
+    if random.u32(..3) == 0 {
+        (intent.runtime.engine, intent.runtime.precision) = (Engine::OpenVino, Precision::Bf16);
+    }
     match random.u32(..3) {
         _ if calm.swap == Swap::ResourcePreserving => {}
         0 => intent.traffic = split(&[(one, 80), (other, 20)]),

@@ -114,7 +114,7 @@ impl Workbench {
     }
 }
 
-/// The version to take, and the one that it is taken in place of.
+/// Gives a [`Found`]'s `listed` and `passed_over`.
 fn choose(
     listing: Listing,
     named: Option<Version>,

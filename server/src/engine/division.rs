@@ -1,6 +1,7 @@
 //! Keeps an integer `Div` or `Mod` of the lowest value by -1 from ending the process.
 //!
 //! The quotient does not fit, so x86 traps, and no engine checks for it. Here it wraps, as on arm64 and in NumPy.
+//! The handler covers the whole process, but Rust's own divisions panic before they could trap.
 
 use std::ffi::{c_int, c_void};
 use std::{mem, ptr};
@@ -14,7 +15,7 @@ pub fn wrap_on_overflow() {
     }
 }
 
-/// Clearing the dividend's upper half negates it, and the instruction then runs again. With a divisor of -1 that
+/// Clearing the upper half of the lowest value negates it, and the instruction runs again. With a divisor of -1 that
 /// gives the wrapped quotient and no remainder. With 0 it traps once more, and no longer matches.
 unsafe extern "C" fn trapped(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
     const FPE_INTDIV: c_int = 1;

@@ -224,13 +224,13 @@ impl Executor {
 }
 
 fn log(model: &str, transition: &Transition) {
-    let Transition { version, state, failure, .. } = transition;
+    let Transition { version, runtime, state, failure, .. } = transition;
     match (state, failure) {
         (LoadState::Failed, Some(Failure { reason, message })) => {
-            tracing::error!(model, version, %reason, error = message, "version failed to load");
+            tracing::error!(model, version, runtime, %reason, error = message, "version failed to load");
         }
-        (LoadState::Loaded, _) => tracing::info!(model, version, "version loaded"),
-        (LoadState::Unloaded, _) => tracing::info!(model, version, "version unloaded"),
+        (LoadState::Loaded, _) => tracing::info!(model, version, runtime, "version loaded"),
+        (LoadState::Unloaded, _) => tracing::info!(model, version, runtime, "version unloaded"),
         _ => tracing::debug!(model, version, ?state, "version changed state"),
     }
 }

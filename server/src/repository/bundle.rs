@@ -12,8 +12,9 @@ use super::cache::Held;
 use super::{Labels, config, contents, labels, text};
 
 const MAX_LABEL_BYTES: u64 = 64 << 20;
-/// No file around a model may be larger.
-pub(super) const MAX_SAMPLE_BYTES: u64 = 256 << 20;
+const MAX_SAMPLE_BYTES: u64 = 256 << 20;
+/// The loosest limit on any file around a model.
+pub(super) const MAX_COMPANION_BYTES: u64 = MAX_SAMPLE_BYTES;
 const EXPECTED: &str = ".expected.json";
 
 /// Cheap to clone. The cache keeps the files for as long as any clone lives.

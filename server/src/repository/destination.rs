@@ -7,7 +7,7 @@ use baton_rollout::{Failure, Reason, Version};
 use bytes::Bytes;
 
 use super::backend::{Backend, Backends, Depth, Object};
-use super::bundle::MAX_SAMPLE_BYTES;
+use super::bundle::MAX_COMPANION_BYTES;
 use super::layout::{self, Folder, Layout};
 use super::location::Location;
 use super::survey::Surveyor;
@@ -90,9 +90,9 @@ async fn read_shared(
     let mut shared = Vec::new();
     for name in contents::shared_names(config.as_deref()) {
         let Some(object) = files.get(name.as_str()) else { continue };
-        if object.size > MAX_SAMPLE_BYTES {
+        if object.size > MAX_COMPANION_BYTES {
             let file = backend.root.describe(&name);
-            let message = format!("{file} is larger than {} MiB", MAX_SAMPLE_BYTES >> 20);
+            let message = format!("{file} is larger than {} MiB", MAX_COMPANION_BYTES >> 20);
             return Err(Failure::new(Reason::InvalidConfig, message));
         }
         shared.push((name, backend.read(object).await?));

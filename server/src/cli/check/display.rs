@@ -80,12 +80,12 @@ fn tensor(TensorSignature { name, datatype, shape, optional }: &TensorSignature)
 
 fn comparison(Comparison { runtimes, recommended }: &Comparison, samples: usize) -> Vec<String> {
     let header = ["RUNTIME", "TIME", "SPEED-UP", "MEMORY", "AGREEMENT", "LARGEST DIFFERENCE"];
-    let (mut rows, mut failures, mut baseline) = (vec![header.map(String::from).into()], Vec::new(), None);
+    let (mut rows, mut remarks, mut baseline) = (vec![header.map(String::from).into()], Vec::new(), None);
     for Contender { choice, outcome } in runtimes {
         match outcome {
             compare::Outcome::Failed(failure) => {
                 rows.push(vec![choice.runtime().name(), "failed".into()]);
-                failures.push(format!("{}: {failure}", choice.runtime().name()));
+                remarks.push(format!("{}: {failure}", choice.runtime().name()));
             }
             compare::Outcome::Ran(score) => rows.push(vec![
                 choice.runtime().name(),
@@ -108,8 +108,12 @@ fn comparison(Comparison { runtimes, recommended }: &Comparison, samples: usize)
             ]),
         }
     }
+    let lacks_room = |it: &Contender| matches!(&it.outcome, compare::Outcome::Ran(score) if score.agreed < samples && !score.by_top_class);
+    if runtimes.iter().any(lacks_room) {
+        remarks.push("--tolerance sets how far floats may differ and still agree.".into());
+    }
     let mut lines = vec![String::new()];
-    lines.extend(indented([table(rows), failures].concat()));
+    lines.extend(indented([table(rows), remarks].concat()));
     lines.extend([
         String::new(),
         "Use this in the InferenceModel's spec, or in the model's --config entry:".into(),

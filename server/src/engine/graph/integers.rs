@@ -9,7 +9,7 @@ use super::{attribute, ports};
 use crate::engine::Port;
 use crate::tensor::DataType;
 
-/// An operator that takes an input's values, or sums and products of them, as integers of `datatype`.
+/// An operator that takes an input's values, or values made of them, as integers of `datatype`.
 pub struct IntegerUse {
     pub input: String,
     pub operator: String,
@@ -46,21 +46,21 @@ pub fn uses(nodes: &[&NodeProto], inputs: &[Port]) -> Vec<IntegerUse> {
     uses
 }
 
-/// The type of the node's outputs, if they are integers made of this operand's values.
+/// The type of the node's outputs, if they may be integers made of this operand's values.
 fn passed_on(node: &NodeProto, operand: usize, datatype: DataType) -> Option<DataType> {
-    let passes = match &*node.op_type {
-        "Cast" => {
+    match (&*node.op_type, operand) {
+        ("Cast", _) => {
             let target = OnnxType::try_from(attribute(node, "to")?.i as i32).ok()?;
-            return ports::datatype(target).filter(|&target| is_integer(target));
+            ports::datatype(target).filter(|&target| is_integer(target))
         }
-        "Add" | "Sub" | "Mul" | "Abs" | "Neg" | "Min" | "Max" | "Clip" | "Concat" | "BitShift"
-        | "BitwiseAnd" | "BitwiseOr" | "BitwiseXor" | "BitwiseNot" => true,
-        "Identity" | "Reshape" | "Squeeze" | "Unsqueeze" | "Flatten" | "Transpose" | "Slice" | "Split"
-        | "Expand" | "Tile" | "Pad" | "Gather" | "GatherElements" | "GatherND" | "CumSum" => operand == 0,
-        "Where" => operand > 0,
-        _ => false,
-    };
-    passes.then_some(datatype)
+        // Its type is not known here, and may be the widest.
+        ("CastLike", 0) => Some(DataType::Int64),
+        ("CastLike" | "Gather" | "GatherElements" | "GatherND", 1) => None,
+        ("Equal" | "Less" | "LessOrEqual" | "Greater" | "GreaterOrEqual", _) => None,
+        ("Shape" | "Size" | "ArgMax" | "ArgMin" | "NonZero" | "OneHot" | "ConstantOfShape", _) => None,
+        ("DequantizeLinear" | "ConvInteger" | "MatMulInteger", _) => None,
+        _ => matches!(&*node.domain, "" | "ai.onnx").then_some(datatype),
+    }
 }
 
 fn is_integer(datatype: DataType) -> bool {

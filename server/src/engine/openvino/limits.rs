@@ -30,12 +30,12 @@ pub fn check_graph(graph: &Graph) -> Result<(), Error> {
 }
 
 /// The integers that one input may hold.
-pub struct Exact {
+pub struct IntegerRange {
     range: RangeInclusive<i128>,
     because: String,
 }
 
-impl Exact {
+impl IntegerRange {
     /// OpenVINO computes with every wide integer as an INT32, and in some operators as an FP32.
     pub fn of(graph: &Graph, input: &str) -> Self {
         const FP32_HOLDS: i128 = 1 << f32::MANTISSA_DIGITS;

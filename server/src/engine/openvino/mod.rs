@@ -110,6 +110,8 @@ fn compile(core: &Core, path: &Path, settings: Settings) -> Result<Compiled, Err
         (c"NUM_STREAMS", &streams),
         // Every server on a node would pin to the same first cores.
         (c"ENABLE_CPU_PINNING", c"NO"),
+        // It keeps kernels for each input shape that it meets. Its own bound, 5000, lets text fill gigabytes.
+        (c"CPU_RUNTIME_CACHE_CAPACITY", c"300"),
     ]
     .map(|(key, value)| sys::ov_property_t { key: key.as_ptr(), value: value.as_ptr().cast() });
     let path = c_string(path.as_os_str().as_bytes())?;

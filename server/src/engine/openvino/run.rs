@@ -6,7 +6,7 @@ use openvino_sys as sys;
 use parking_lot::Mutex;
 
 use super::api::{Error, Owned, check};
-use super::limits::Exact;
+use super::limits::IntegerRange;
 use super::{Compiled, c_string, value};
 use crate::engine::graph::Graph;
 use crate::engine::{Interrupt, Outputs, RunError, Session};
@@ -18,8 +18,14 @@ pub struct Requests {
     /// At most one for each thread that has been in `run` at once. They drop before the model.
     idle: Mutex<Vec<Request>>,
     compiled: Compiled,
-    inputs: Vec<(String, CString, Exact)>,
+    inputs: Vec<Input>,
     outputs: Vec<(CString, DataType)>,
+}
+
+struct Input {
+    name: String,
+    c_name: CString,
+    range: IntegerRange,
 }
 
 impl Requests {
@@ -34,7 +40,11 @@ impl Requests {
                     sys::ov_compiled_model_input_by_name(compiled.ptr(), name.as_ptr(), out)
                 })?;
             }
-            inputs.push((port.name.clone(), name, Exact::of(graph, &port.name)));
+            inputs.push(Input {
+                name: port.name.clone(),
+                c_name: name,
+                range: IntegerRange::of(graph, &port.name),
+            });
         }
         for port in &mut graph.outputs {
             let name = c_string(&*port.name)?;
@@ -84,10 +94,10 @@ impl Session for Requests {
         _: Option<&Interrupt>,
     ) -> Result<Outputs, RunError> {
         let request = self.take()?;
-        for (slot, (name, c_name, exact)) in self.inputs.iter().enumerate() {
+        for (slot, Input { name, c_name, range }) in self.inputs.iter().enumerate() {
             let tensor = inputs.get(slot).and_then(Option::as_ref);
             let tensor = tensor.ok_or_else(|| RunError::Rejected(format!("'{name}' is missing")))?;
-            exact.check(name, tensor)?;
+            range.check(name, tensor)?;
             // SAFETY: the request keeps the pointer past this call, but each run first replaces every input.
             unsafe {
                 let value = value::lend(tensor)?;

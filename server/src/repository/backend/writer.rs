@@ -75,17 +75,12 @@ impl<'a> Writer<'a> {
                 return Ok(());
             }
             let mut upload = self.client.put_multipart(&target).await?;
-            let finish = async {
-                let sent = stop.run_until_cancelled(send_parts(file, &mut *upload, bar)).await;
-                sent.ok_or(ErrorKind::Interrupted)??;
-                Ok(upload.complete().await?)
-            };
-            let finished: io::Result<_> = finish.await;
-            if finished.is_err() {
+            let outcome = upload_in_parts(file, &mut *upload, bar, stop).await;
+            if outcome.is_err() {
                 // A store keeps the parts of an unfinished upload, out of sight.
                 upload.abort().await.ok();
             }
-            finished.map(drop)
+            outcome
         };
         let written = if stop.is_cancelled() { Err(ErrorKind::Interrupted.into()) } else { write.await };
         written.map_err(|error: io::Error| {
@@ -101,16 +96,24 @@ impl<'a> Writer<'a> {
     }
 }
 
-async fn send_parts(file: File, upload: &mut dyn MultipartUpload, bar: &ProgressBar) -> io::Result<()> {
+async fn upload_in_parts(
+    file: File,
+    upload: &mut dyn MultipartUpload,
+    bar: &ProgressBar,
+    stop: &CancellationToken,
+) -> io::Result<()> {
     let parts = stream::try_unfold(file, async |mut file| {
         let part = read_part(&mut file).await?;
-        Ok((!part.is_empty()).then_some((part, file)))
+        io::Result::Ok((!part.is_empty()).then_some((part, file)))
     });
     let send = |part: Vec<u8>| {
         let length = part.len() as u64;
         upload.put_part(part.into()).map_ok(move |()| bar.inc(length)).err_into()
     };
-    parts.map_ok(send).try_buffer_unordered(PARTS_AT_ONCE).try_collect().await
+    let sending = parts.map_ok(send).try_buffer_unordered(PARTS_AT_ONCE).try_collect::<()>();
+    stop.run_until_cancelled(sending).await.ok_or(ErrorKind::Interrupted)??;
+    upload.complete().await?;
+    Ok(())
 }
 
 async fn read_part(file: &mut File) -> io::Result<Vec<u8>> {
