@@ -73,6 +73,8 @@ pub struct Model {
     pub lanes: Option<usize>,
     /// How far the order of additions may move an output, as a share of its largest value.
     pub rounding: f64,
+    /// Whether a run is markedly slower when its shapes differ from the last run's.
+    pub reshapes_slowly: bool,
 }
 
 /// The engines of this process. Each one's library loads when it is first needed.
@@ -123,7 +125,8 @@ impl Engines {
             Precision::Fp32 => 1e-3,
             Precision::Bf16 => 5e-2,
         };
+        let reshapes_slowly = runtime.engine == Engine::OpenVino;
         let graph::Graph { inputs, outputs, traits, .. } = graph;
-        Ok(Model { session, inputs, outputs, traits, lanes, rounding })
+        Ok(Model { session, inputs, outputs, traits, lanes, rounding, reshapes_slowly })
     }
 }

@@ -20,6 +20,8 @@ pub struct Lane {
     /// Those of them that are in a run.
     running: usize,
     timer_set: bool,
+    /// How many jobs the last run took.
+    last_batch: usize,
 }
 
 impl Runner {
@@ -96,8 +98,8 @@ impl Runner {
         let before = lane.waiting.len();
         let now = Instant::now();
         let first = if self.is_due(&mut lane) { self.next_wanted(&mut lane.waiting, now) } else { None };
-        let free = self.settings.concurrency - lane.running;
-        let batch = first.map(|first| self.gather(first, &mut lane.waiting, free, now));
+        let batch = first.map(|first| self.gather(first, &mut lane, now));
+        lane.last_batch = batch.as_ref().map_or(lane.last_batch, Batch::len);
         lane.running += usize::from(batch.is_some());
         lane.workers -= usize::from(batch.is_none());
         self.scheduler.release(before - lane.waiting.len());
@@ -121,12 +123,18 @@ impl Runner {
         }
     }
 
-    fn gather(&self, first: Job, waiting: &mut VecDeque<Job>, free_workers: usize, now: Instant) -> Batch {
+    fn gather(&self, first: Job, lane: &mut Lane, now: Instant) -> Batch {
         let Some(merging) = self.settings.merging else { return Batch::from_buf([first]) };
         let (mut total, mut earliest) = (self.cost.estimate(&first.work.inputs), first.work.deadline);
         // Workers that could start now get their share of the queue, unless the user asked for full batches.
-        let mut share = if merging.delay.is_some() { usize::MAX } else { waiting.len() / free_workers };
-        batch::gather(first, waiting, merging.max_rows, |job| {
+        let mut share = lane.waiting.len() / (self.settings.concurrency - lane.running);
+        if merging.delay.is_some() {
+            share = usize::MAX;
+        } else if merging.evenly {
+            // Sixteen callers that wait for their answers would go on as 3, 13, 3, 13. Halfway makes that 8, 8.
+            share = share.min((share + 1).midpoint(lane.last_batch).saturating_sub(1));
+        }
+        batch::gather(first, &mut lane.waiting, merging.max_rows, |job| {
             total += self.cost.estimate(&job.work.inputs);
             earliest = earliest.into_iter().chain(job.work.deadline).min();
             let in_time = earliest.is_none_or(|deadline| now + with_margin(total) < deadline);

@@ -40,6 +40,8 @@ pub struct Merging {
     pub max_rows: usize,
     /// How long a request may wait for company.
     pub delay: Option<Duration>,
+    /// Whether to keep one batch's size close to the last one's, for an engine that pays for each change.
+    pub evenly: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]

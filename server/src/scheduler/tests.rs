@@ -44,7 +44,7 @@ struct Fixture {
     gate: mpsc::Sender<()>,
 }
 
-const MERGE: Option<Merging> = Some(Merging { max_rows: 4, delay: None });
+const MERGE: Option<Merging> = Some(Merging { max_rows: 4, delay: None, evenly: false });
 
 fn scheduler(max_queue: usize) -> Arc<Scheduler> {
     Scheduler::new(
@@ -108,6 +108,15 @@ async fn merges_waiting_requests_of_equal_shape_up_to_the_limit() {
     model.release();
     assert_eq!(answers.await.into_iter().map(Result::unwrap).collect::<Vec<_>>(), rows);
     assert_eq!(*model.runs.lock(), [vec![1, 3, 4, 5], vec![2, 2], vec![6]]);
+}
+
+#[tokio::test]
+async fn evens_out_batch_sizes_for_an_engine_that_asks() {
+    let model = Fixture::held(&scheduler(100), Some(Merging { max_rows: 100, delay: None, evenly: true }));
+    let answers = join_all((1..=15).map(|value| model.submit(work(&[value]))));
+    model.release();
+    answers.await;
+    assert_eq!(Vec::from_iter(model.runs.lock().iter().map(Vec::len)), [8, 7]);
 }
 
 #[tokio::test]
@@ -177,8 +186,9 @@ async fn sheds_load_without_starving_another_model() {
 
 #[tokio::test]
 async fn a_delay_waits_for_a_full_batch_or_runs_out() {
-    let delayed =
-        |delay| Fixture::new(&scheduler(100), Some(Merging { max_rows: 2, delay: Some(delay) }), true);
+    let delayed = |delay| {
+        Fixture::new(&scheduler(100), Some(Merging { max_rows: 2, delay: Some(delay), evenly: false }), true)
+    };
     let model = delayed(Duration::from_secs(3600));
     join_all([1, 2].map(|value| model.submit(work(&[value])))).await;
     assert_eq!(*model.runs.lock(), [[1, 2]]);

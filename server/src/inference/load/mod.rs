@@ -114,6 +114,7 @@ fn decide_merging(
             .map(|delay| delay.0)
             .or(configured_delay)
             .filter(|delay| !delay.is_zero()),
+        evenly: model.reshapes_slowly,
     })
 }
 
