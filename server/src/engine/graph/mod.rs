@@ -16,6 +16,7 @@ use bytes::Bytes;
 use prost::Message;
 
 pub use footprint::loading_peak;
+pub use integers::IntegerUse;
 pub use traits::Traits;
 
 use super::Port;
@@ -26,7 +27,6 @@ pub struct Graph {
     /// For each ZipMap output, the served column of each key in ascending order of the keys.
     pub zipped_columns: Vec<Option<Vec<usize>>>,
     pub traits: Traits,
-    pub integer_uses: Vec<integers::IntegerUse>,
 }
 
 /// The model, and its graph taken out of it.
@@ -56,14 +56,19 @@ pub fn data_files(path: &Path) -> Result<BTreeSet<PathBuf>, Failure> {
     external::check(&model, &graph, path.parent().unwrap_or(path))
 }
 
+/// What the model at `path` does with the integers among `inputs`.
+pub fn integer_uses(path: &Path, inputs: &[Port]) -> Result<Vec<IntegerUse>, Failure> {
+    let (model, graph) = parse(path)?;
+    Ok(integers::uses(&all_nodes(&model, &graph), inputs))
+}
+
 pub fn read(path: &Path) -> Result<Graph, Failure> {
     let (model, ref graph) = parse(path)?;
     external::check(&model, graph, path.parent().unwrap_or(path))?;
     let (outputs, zipped_columns) = ports::outputs(graph)?.into_iter().unzip();
     let inputs = ports::inputs(graph, model.ir_version)?;
     let traits = Traits::of(&model, graph, &inputs);
-    let integer_uses = integers::uses(&all_nodes(&model, graph), &inputs);
-    Ok(Graph { inputs, outputs, zipped_columns, traits, integer_uses })
+    Ok(Graph { inputs, outputs, zipped_columns, traits })
 }
 
 fn attribute<'a>(node: &'a NodeProto, name: &str) -> Option<&'a AttributeProto> {

@@ -4,10 +4,10 @@ use std::ops::RangeInclusive;
 
 use super::api::Error;
 use crate::engine::RunError;
-use crate::engine::graph::Graph;
+use crate::engine::graph::{Graph, IntegerUse};
 use crate::tensor::{DataType, Number, Tensor};
 
-pub fn check_graph(graph: &Graph) -> Result<(), Error> {
+pub fn check_graph(graph: &Graph, integers: &[IntegerUse]) -> Result<(), Error> {
     if graph.traits.loops {
         return Err(Error("it has a Loop, which OpenVINO cannot stop, so one request could block it".into()));
     }
@@ -20,7 +20,7 @@ pub fn check_graph(graph: &Graph) -> Result<(), Error> {
         };
         return Err(Error(format!("'{}' {problem}", port.name)));
     }
-    match graph.integer_uses.iter().find(|it| it.operator == "Div" && it.datatype.width() == Some(1)) {
+    match integers.iter().find(|it| it.operator == "Div" && it.datatype.width() == Some(1)) {
         Some(it) => Err(Error(format!(
             "it divides '{}' as {}, where OpenVINO would round instead of truncating",
             it.input, it.datatype
@@ -37,13 +37,13 @@ pub struct IntegerRange {
 
 impl IntegerRange {
     /// OpenVINO computes with every wide integer as an INT32, and in some operators as an FP32.
-    pub fn of(graph: &Graph, input: &str) -> Self {
+    pub fn of(integers: &[IntegerUse], input: &str) -> Self {
         const FP32_HOLDS: i128 = 1 << f32::MANTISSA_DIGITS;
         let in_fp32 = |operator: &str| {
             matches!(operator, "Div" | "Mod" | "Pow" | "Relu" | "MatMul" | "Gemm")
                 || operator.starts_with("Reduce")
         };
-        match graph.integer_uses.iter().find(|it| it.input == input && in_fp32(&it.operator)) {
+        match integers.iter().find(|it| it.input == input && in_fp32(&it.operator)) {
             Some(it) => Self {
                 range: -FP32_HOLDS..=FP32_HOLDS,
                 because: format!("OpenVINO's {} is exact only up to {FP32_HOLDS}", it.operator),

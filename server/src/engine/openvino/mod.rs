@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 
 use self::api::{Error, Owned, check, take_string};
 use super::Session;
-use super::graph::Graph;
+use super::graph::{Graph, integer_uses};
 use super::library::Library;
 use super::messages::{is_out_of_memory, without_folder};
 
@@ -88,9 +88,10 @@ pub fn open(path: &Path, graph: &mut Graph, settings: Settings) -> Result<Box<dy
         return Err(Failure::new(Reason::RuntimeUnavailable, message));
     }
     graph.inputs.retain(|port| !port.optional);
+    let integers = integer_uses(path, &graph.inputs)?;
     let mut load = || {
-        limits::check_graph(graph)?;
-        run::Requests::new(compile(core, path, settings)?, graph)
+        limits::check_graph(graph, &integers)?;
+        run::Requests::new(compile(core, path, settings)?, graph, &integers)
     };
     Ok(Box::new(load().map_err(|error| load_failure(&error, path))?))
 }
@@ -110,7 +111,7 @@ fn compile(core: &Core, path: &Path, settings: Settings) -> Result<Compiled, Err
         (c"NUM_STREAMS", &streams),
         // Every server on a node would pin to the same first cores.
         (c"ENABLE_CPU_PINNING", c"NO"),
-        // It keeps kernels for each input shape that it meets. Its own bound, 5000, lets text fill gigabytes.
+        // It keeps kernels for each input shape that it meets. At its own bound MiniLM fills over 700 MiB.
         (c"CPU_RUNTIME_CACHE_CAPACITY", c"300"),
     ]
     .map(|(key, value)| sys::ov_property_t { key: key.as_ptr(), value: value.as_ptr().cast() });

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use super::api::{Error, Owned, check};
 use super::limits::IntegerRange;
 use super::{Compiled, c_string, value};
-use crate::engine::graph::Graph;
+use crate::engine::graph::{Graph, IntegerUse};
 use crate::engine::{Interrupt, Outputs, RunError, Session};
 use crate::tensor::{DataType, Tensor};
 
@@ -30,7 +30,7 @@ struct Input {
 
 impl Requests {
     /// Checks that the engine kept every port, and fills in the shapes of outputs that it could infer.
-    pub fn new(compiled: Compiled, graph: &mut Graph) -> Result<Self, Error> {
+    pub fn new(compiled: Compiled, graph: &mut Graph, integers: &[IntegerUse]) -> Result<Self, Error> {
         let (mut inputs, mut outputs) = (Vec::new(), Vec::new());
         for port in &graph.inputs {
             let name = c_string(&*port.name)?;
@@ -43,7 +43,7 @@ impl Requests {
             inputs.push(Input {
                 name: port.name.clone(),
                 c_name: name,
-                range: IntegerRange::of(graph, &port.name),
+                range: IntegerRange::of(integers, &port.name),
             });
         }
         for port in &mut graph.outputs {
