@@ -6,7 +6,6 @@ from functools import cached_property
 import numpy as np
 import onnx
 import onnxruntime
-from huggingface_hub import hf_hub_download
 
 from harness import models, resnet
 from harness.tensors import DTYPES, Tensor
@@ -100,7 +99,7 @@ def many_inputs(count: int) -> Workload:
 
 
 def minilm() -> Workload:
-    model = onnx.load(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+    model = models.minilm()
     tokens = np.random.default_rng(0).integers(1000, 20000, (1, 16))
     masks = {"attention_mask": np.ones_like(tokens), "token_type_ids": np.zeros_like(tokens)}
     return Workload(model, {"input_ids": tokens, **masks})

@@ -6,7 +6,6 @@ import numpy as np
 import onnx
 import psutil
 import pytest
-from huggingface_hub import hf_hub_download
 from onnxruntime.quantization import CalibrationDataReader, quantize_static
 
 from harness import ROOT, Load, Refused, baton, eventually, models
@@ -202,7 +201,7 @@ def test_openvino_refuses_integers_that_an_operator_would_round(start, kind):
 
 @pytest.mark.full
 def test_openvino_stops_growing_as_it_meets_new_shapes(start):
-    model = onnx.load(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+    model = models.minilm()
     server = start(BF16 if HAS_BF16 else OPENVINO, m=model)
     client, process = server.client("grpc"), psutil.Process(server.process.pid)
 

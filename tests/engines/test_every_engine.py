@@ -8,7 +8,6 @@ import onnx
 import onnxruntime
 import psutil
 import pytest
-from huggingface_hub import hf_hub_download
 
 from harness import Load, Refused, eventually, models, resnet
 from harness.config import wait_for_state
@@ -206,7 +205,7 @@ def test_a_real_classifier_agrees_with_onnx_runtime(start, runtime, build):
 @pytest.mark.full
 def test_a_real_transformer_is_merged_and_ignores_its_padding(start, runtime):
     """Its mask adds FP32's lowest value, which a careless rounding to BF16 makes infinite."""
-    model = onnx.load(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+    model = models.minilm()
     server = start(runtime, m=model)
     assert "dynamic_batching" in server.get("/v2/models/m/config").json()
     ids = np.random.default_rng(0).integers(1000, 20000, (3, 24))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import onnx
 import onnx.parser
+from huggingface_hub import hf_hub_download
 from numpy.typing import DTypeLike, NDArray
 from onnx import helper, numpy_helper
 
@@ -48,6 +49,11 @@ def times(factor: float, megabytes: int = 0) -> onnx.ModelProto:
         }""",
         factors=np.full(max(1, megabytes * 2**18), factor, np.float32),
     )
+
+
+def minilm() -> onnx.ModelProto:
+    """A real text encoder, as its publisher exported it."""
+    return onnx.load(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
 
 
 def slow() -> onnx.ModelProto:

@@ -174,7 +174,12 @@ mod tests {
 
     #[test]
     fn a_lost_plan_bars_withdrawn_bytes_unless_they_were_serving_too() {
-        let version = |version, state, digest| json!({"version": version, "state": state, "digest": digest, "traffic": 0, "loaded": 0, "desired": 0});
+        let version = |version, state, digest| {
+            json!({
+                "version": version, "state": state, "digest": digest,
+                "traffic": 0, "loaded": 0, "desired": 0,
+            })
+        };
         let versions =
             [version(2, "Withdrawn", "b"), version(1, "Serving", "a"), version(1, "Withdrawn", "a")];
         let model = json!({

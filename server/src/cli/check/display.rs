@@ -108,7 +108,10 @@ fn comparison(Comparison { runtimes, recommended }: &Comparison, samples: usize)
             ]),
         }
     }
-    let lacks_room = |it: &Contender| matches!(&it.outcome, compare::Outcome::Ran(score) if score.agreed < samples && !score.by_top_class);
+    let lacks_room = |it: &Contender| match &it.outcome {
+        compare::Outcome::Ran(score) => score.agreed < samples && !score.by_top_class,
+        compare::Outcome::Failed(_) => false,
+    };
     if runtimes.iter().any(lacks_room) {
         remarks.push("--tolerance sets how far floats may differ and still agree.".into());
     }
