@@ -61,6 +61,9 @@ pub struct EntryReport {
     /// Measured after the load.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub memory_bytes: Option<u64>,
+    /// What is wrong with a version that loaded all the same, such as labels that had to be left off.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warning: Option<Failure>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

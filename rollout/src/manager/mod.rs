@@ -54,7 +54,7 @@ pub enum Action {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
     Fetched { digest: String },
-    Loaded { signature: Signature, memory_bytes: u64 },
+    Loaded { signature: Signature, memory_bytes: u64, warning: Option<Failure> },
     Unloaded,
     Failed(Failure),
 }

@@ -23,6 +23,7 @@ pub(super) struct Slot {
     /// Kept after an unload, for comparison with the entry that replaces it.
     pub signature: Option<Signature>,
     memory_bytes: Option<u64>,
+    warning: Option<Failure>,
     /// Whether `failure` came from the load itself, so that fetching again does not clear it.
     load_failed: bool,
     /// Whether its last load began after the entries that it replaces were unloaded.
@@ -44,6 +45,7 @@ impl Slot {
             failure: None,
             signature: None,
             memory_bytes: None,
+            warning: None,
             load_failed: false,
             tried_as_swap: false,
             crashes_weighed: false,
@@ -79,7 +81,8 @@ impl Slot {
                 self.failure.take_if(|_| !self.load_failed);
                 self.enter(LoadState::Fetched, now);
             }
-            Outcome::Loaded { signature, memory_bytes } => {
+            Outcome::Loaded { signature, memory_bytes, warning } => {
+                self.warning = warning;
                 (self.signature, self.memory_bytes) = (Some(signature), Some(memory_bytes));
                 (self.failure, self.load_failed, self.retries) = (None, false, 0);
                 self.enter(LoadState::Loaded, now);
@@ -183,6 +186,7 @@ impl Slot {
             failure: self.failure.clone(),
             signature: self.signature.clone(),
             memory_bytes: self.memory_bytes,
+            warning: self.warning.clone(),
         }
     }
 }

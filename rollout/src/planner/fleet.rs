@@ -54,6 +54,10 @@ impl<'a> Fleet<'a> {
         self.0.iter().find_map(|replica| replica.entry(entry)?.signature.as_ref())
     }
 
+    pub fn warning(self, entry: &Entry) -> Option<&'a Failure> {
+        self.0.iter().find_map(|replica| replica.entry(entry)?.warning.as_ref())
+    }
+
     /// Each replica's failure to load `entry`.
     pub fn failures(self, entry: &Entry) -> impl Iterator<Item = (&'a Replica, Failure)> {
         self.0.iter().filter_map(|replica| Some((replica, replica.failure(entry)?)))

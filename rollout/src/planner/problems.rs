@@ -37,6 +37,9 @@ impl Summary<'_> {
                 let message = format!("{} cannot load version {}: {failure}", replica.name, entry.title());
                 Failure::new(failure.reason, message)
             }));
+            problems.extend(self.fleet.warning(entry).map(|warning| {
+                Failure::new(warning.reason, format!("Version {}: {warning}", entry.title()))
+            }));
         }
         let holding_back =
             progress.iter().flat_map(|it| &it.waiting_for).filter_map(|name| self.fleet.get(name));

@@ -101,7 +101,7 @@ impl Pod {
                     Kind::Crashing | Kind::Huge => return self.crash(entry.id, bytes),
                     _ => {
                         self.memory.insert(entry.id.clone(), bytes);
-                        Outcome::Loaded { signature: bytes.signature(), memory_bytes: 1 }
+                        Outcome::Loaded { signature: bytes.signature(), memory_bytes: 1, warning: None }
                     }
                 };
                 (entry.id, outcome)

@@ -167,6 +167,7 @@ impl Executor {
                 self.counts.load_seconds += took.as_secs_f64();
                 held.memory_bytes = Some(memory_bytes);
                 Outcome::Loaded {
+                    warning: servable.warning.clone(),
                     signature: held.servable.insert(Arc::new(servable)).signature(),
                     memory_bytes,
                 }

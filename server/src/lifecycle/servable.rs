@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use baton_rollout::{Signature, Version};
+use baton_rollout::{Failure, Signature, Version};
 
 use super::interface::Interface;
 use crate::repository::Bundle;
@@ -21,6 +21,8 @@ pub struct Servable {
     pub unmerged_because: Option<String>,
     /// The number of the recipe for made-up inputs that it accepted, if any.
     pub recipe: Option<usize>,
+    /// What is wrong with it, though it serves.
+    pub warning: Option<Failure>,
     pub metrics: Arc<VersionMetrics>,
     /// Dropped after the runner, since the engine may have mapped its files.
     pub bundle: Bundle,

@@ -119,6 +119,7 @@ fn read_labels(held: &Held, config: Option<&ModelConfig>) -> Result<Labels, Fail
     {
         found.default =
             labels::from_hugging_face(&text).map_err(|error| invalid(labels::HUGGING_FACE_FILE, error))?;
+        found.numbered = true;
     }
     Ok(found)
 }

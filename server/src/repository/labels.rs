@@ -16,6 +16,8 @@ const MAX_INDEX: usize = 1_000_000;
 pub struct Labels {
     /// From `labels.txt`, or else `id2label` in `config.json`.
     pub default: Option<Arc<[String]>>,
+    /// Whether `default` gives each label's class number, so that no stray line can have shifted them.
+    pub numbered: bool,
     /// From `label_filename` in `config.pbtxt`.
     pub by_output: BTreeMap<String, Arc<[String]>>,
 }

@@ -59,6 +59,8 @@ pub struct Done {
     pub queued: Duration,
     /// The time of the whole run, which other requests may have shared.
     pub computed: Duration,
+    /// The rows that `computed` was spent on, other requests' included.
+    pub rows: usize,
 }
 
 #[derive(Clone, Debug, thiserror::Error)]

@@ -93,7 +93,7 @@ impl Runner {
         let too_long = computed + Duration::from_secs(1) >= UNATTENDED_LIMIT;
         let outputs = outputs.map_err(|error| if too_long { stopped(error) } else { error })?;
         self.cost.measured(&work.inputs, computed);
-        Ok(Done { outputs, queued: Duration::ZERO, computed })
+        Ok(Done { outputs, queued: Duration::ZERO, computed, rows: work.rows.unwrap_or(1) })
     }
 
     /// Dropping the future withdraws work that has not started.
@@ -152,8 +152,10 @@ impl Runner {
         if batch.len() > 1
             && let Some((mut outputs, started, computed)) = self.run_merged(&batch, place)
         {
+            let rows = batch::rows(&batch);
             for job in batch {
-                let done = self.done(batch::split_off(&mut outputs, &job), started - job.arrived, computed);
+                let done =
+                    self.done(batch::split_off(&mut outputs, &job), started - job.arrived, computed, rows);
                 job.reply.send(Ok(done)).ok();
             }
             return;
@@ -194,7 +196,7 @@ impl Runner {
         })?;
         let computed = started.elapsed();
         self.record(&work.inputs, 1, work.rows.unwrap_or(1), computed, place);
-        Ok(self.done(outputs, started - arrived, computed))
+        Ok(self.done(outputs, started - arrived, computed, work.rows.unwrap_or(1)))
     }
 
     fn run_session(
@@ -223,9 +225,9 @@ impl Runner {
         self.metrics.batch_size.observe(rows as u64);
     }
 
-    fn done(&self, outputs: Outputs, queued: Duration, computed: Duration) -> Done {
+    fn done(&self, outputs: Outputs, queued: Duration, computed: Duration, rows: usize) -> Done {
         self.metrics.ran(queued, computed);
-        Done { outputs, queued, computed }
+        Done { outputs, queued, computed, rows }
     }
 }
 

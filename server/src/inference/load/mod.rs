@@ -46,7 +46,8 @@ impl Loader {
         let instances = instance_count(config);
         let model = self.engines.open(&bundle.model_path, runtime, instances)?;
         let mut interface = interface::build(&model, config)?;
-        if let Some(misfit) = labels::assign(&mut interface, &bundle.labels) {
+        let misfit = labels::assign(&mut interface, &bundle.labels);
+        if let Some(misfit) = &misfit {
             tracing::warn!(model = name, version, "{misfit}");
         }
         let accepted = made_up::accepted_inputs(&model, &interface);
@@ -66,6 +67,7 @@ impl Loader {
             runner: Runner::new(model.session, settings, self.scheduler.clone(), metrics.clone()),
             unmerged_because: merging.err(),
             recipe: accepted.as_ref().and_then(|accepted| accepted.recipe.number()),
+            warning: misfit.and_then(labels::Misfit::problem),
             metrics,
             bundle,
         };
