@@ -1,10 +1,12 @@
 //! Baton's inference server. Each module imports only those listed after it:
-//! `cli`, `app`, `api`, `inference`, `lifecycle`, `scheduler`, `repository`, `engine`, `tensor`, `telemetry`.
+//! `cli`, `app`, `api`, `inference`, `lifecycle`, `scheduler`, `repository`, `engine`, `graph`,
+//! `tensor`, `telemetry`.
 
 mod api;
 mod app;
 mod cli;
 mod engine;
+mod graph;
 mod inference;
 mod lifecycle;
 mod repository;

@@ -110,8 +110,7 @@ def test_another_runtime_for_the_same_version_waits_for_its_shadow(start, config
         load.wait_for_answers()
 
 
-def test_a_shadow_withdraws_an_engine_whose_answers_differ(start, config):
-    """OpenVINO's 32-bit integers overflow inside this graph, which only the answers show."""
+def test_an_engine_whose_integers_would_overflow_never_replaces_the_other(start, config):
     model = models.parse(
         """g (float[n, 4] x) => (float[n, 4] y) {
             whole = Cast<to = 7>(x)
@@ -127,8 +126,12 @@ def test_a_shadow_withdraws_an_engine_whose_answers_differ(start, config):
 
     server = start({}, m=model)
     with Load(server, "m", check=check) as load:
-        config.set(m={"runtime": OPENVINO, "rollout": SHADOW})
-        assert problem(server, "withdrawn")["reason"] == "Withdrawn"
+        config.set(
+            m={
+                "runtime": OPENVINO,
+            }
+        )
+        assert problem(server, "32-bit integers")["reason"] == "UnsupportedModel"
         load.wait_for_answers()
 
 

@@ -15,10 +15,14 @@ from skl2onnx import to_onnx
 from sklearn.cluster import KMeans
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_iris
+from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
 from sklearn.ensemble import GradientBoostingRegressor, RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.svm import SVC
 
 from harness import WIRES, python_in
 
@@ -57,11 +61,19 @@ EXPORTS = {
     "sklearn-regressor": lambda: from_sklearn(GradientBoostingRegressor(n_estimators=5)),
     "sklearn-clusters": lambda: from_sklearn(KMeans(3, random_state=0)),
     "sklearn-pipeline": pipeline_with_string_columns,
+    "sklearn-neighbours": lambda: from_sklearn(KNeighborsClassifier()),
+    "sklearn-perceptron": lambda: from_sklearn(MLPClassifier(tol=0.1, random_state=0)),
+    "sklearn-quadratic": lambda: from_sklearn(QuadraticDiscriminantAnalysis()),
+    "sklearn-support-vectors": lambda: from_sklearn(SVC(), Y == 1),
     "lightgbm-classifier": lambda: from_lightgbm(lightgbm.LGBMClassifier),
     "lightgbm-regressor": lambda: from_lightgbm(lightgbm.LGBMRegressor),
     "xgboost-classifier": lambda: from_xgboost(xgboost.XGBClassifier),
     "xgboost-regressor": lambda: from_xgboost(xgboost.XGBRegressor),
 }
+
+
+def is_merged(server, name):
+    return "dynamic_batching" in server.get(f"/v2/models/{name}/config").json()
 
 
 def assert_matches_onnxruntime(server, name, model, inputs):
@@ -84,6 +96,7 @@ def assert_matches_onnxruntime(server, name, model, inputs):
 def test_tabular_exports(server, served, export):
     model, inputs = EXPORTS[export]()
     name = served(model)
+    assert is_merged(server, name)
     for rows in (slice(1), slice(None)):
         some = {column: values[rows] for column, values in inputs.items()}
         assert_matches_onnxruntime(server, name, model.SerializeToString(), some)
@@ -102,17 +115,45 @@ def test_a_zipmap_is_a_matrix_with_its_keys_as_labels(server, served, classes):
     assert labels == list(map(str, classifier.predict(X)))
 
 
+def test_lightgbm_classifies_each_row(server, served):
+    name = served(from_lightgbm(lightgbm.LGBMClassifier)[0])
+    best = {"probabilities": {"classification": 1}}
+    found = server.client().infer(name, {"X": X[[0, 70, 140]]}, outputs=best)["probabilities"]
+    assert [entry.split(b":")[1] for [entry] in found] == [b"0", b"1", b"2"]
+
+
+def serve_export(served, folder, python, script, *arguments):
+    """Gives the model's name and its inputs."""
+    subprocess.run([python, Path(__file__).with_name(script), *arguments], cwd=folder, check=True)
+    files = {path.name: path.read_bytes() for path in (folder / "model").iterdir()}
+    return served(None, files=files), dict(np.load(folder / "inputs.npz"))
+
+
 @pytest.mark.full
 @pytest.mark.timeout(1200)
 @pytest.mark.parametrize("export", ["convnet", "convnet_torchscript", "sentiment", "minilm"])
 def test_pytorch_and_hugging_face_exports(server, served, tmp_path, export):
-    script = Path(__file__).with_name("export_torch.py")
-    subprocess.run([python_in("torch"), script, export], cwd=tmp_path, check=True)
-    inputs = dict(np.load(tmp_path / "inputs.npz"))
-    files = {path.name: path.read_bytes() for path in (tmp_path / "model").iterdir()}
-    name = served(None, files=files)
-
+    name, inputs = serve_export(served, tmp_path, python_in("torch"), "export_torch.py", export)
     assert_matches_onnxruntime(server, name, tmp_path / "model/model.onnx", inputs)
     if export == "sentiment":
         best = server.client().infer(name, inputs, outputs={"logits": {"classification": 1}})
         assert [entry.split(b":")[2] for [entry] in best["logits"]] == [b"POSITIVE", b"NEGATIVE"]
+
+
+@pytest.mark.full
+@pytest.mark.timeout(1200)
+@pytest.mark.parametrize("exporter", ["optimum", "dynamo", "torchscript"])
+@pytest.mark.parametrize("network", ["resnet", "vit", "minilm", "distilbert", "bert"])
+def test_real_networks_are_merged_from_every_exporter(
+    server, served, repository, tmp_path, network, exporter
+):
+    python = python_in("optimum" if exporter == "optimum" else "torch")
+    name, inputs = serve_export(served, tmp_path, python, "export_networks.py", network, exporter)
+    assert is_merged(server, name)
+    together = server.client("grpc").infer(name, inputs).outputs
+    session = onnxruntime.InferenceSession(tmp_path / "model/model.onnx")
+    for row in range(3):
+        alone = session.run(None, {column: x[row : row + 1] for column, x in inputs.items()})
+        for found, wanted in zip(together.values(), alone, strict=True):
+            np.testing.assert_allclose(found[row], wanted[0], 1e-3, 1e-3)
+    repository.remove(name)

@@ -6,7 +6,8 @@ import json
 import numpy as np
 import pytest
 
-from harness import Load, models
+from harness import Load, eventually, models
+from harness.config import status
 
 VECTOR = models.identity()
 LABELS = "café: noir\n\n日本\nlast one\n"
@@ -122,3 +123,34 @@ def test_labels_go_to_the_outputs_that_have_their_classes(server, served):
     name = served(model, labels="cat\ndog\n")
     answer = server.client().infer(name, {"x": np.float32([[1, 5]])}, outputs=outputs)
     assert [answer[output].item() for output in outputs] == [b"5:1:dog", b"1:0", b"5:1"]
+
+
+SCORES = {
+    "declared": "g (float[n, 2] x) => (float[n, 2] y) { y = Identity(x) }",
+    "left-open": "g (float[n, 2] x) => (float[n, k] y) { y = Softmax(x) }",
+    "no-rule": """g (float[n, 2] x) => (float[n, k] y) {
+        y = MeanVarianceNormalization<axes = [1]>(x)
+    }""",
+}
+
+
+@pytest.mark.parametrize("scores", SCORES)
+def test_a_title_row_shifts_no_label(serve, repository, save, scores):
+    model, x = models.parse(SCORES[scores]), {"x": np.float32([[1, 5]])}
+    repository.publish("titled", 1, model, labels=save("label\ncat\ndog\n"))
+    repository.publish("plain", 1, model, labels=save("cat\ndog\n\n \n"))
+    server, best = serve(repository), {"y": {"classification": 1}}
+    assert server.client().infer("plain", x, outputs=best)["y"].item().endswith(b":1:dog")
+    assert server.client().infer("titled", x, outputs=best)["y"].item().endswith(b":1")
+    assert status(server, "plain")["problems"] == []
+    [problem] = eventually(lambda: status(server, "titled")["problems"], "the problem")
+    assert problem["reason"] == "InvalidConfig"
+    assert "'y' has 2 classes, but there are 3 labels" in problem["message"]
+
+
+def test_an_encoder_that_kept_a_classifiers_id2label_has_no_problem(serve, repository):
+    files = {"config.json": pretty(ID2LABEL)}
+    repository.publish("m", 1, models.parse(SCORES["declared"]), files=files)
+    server, best = serve(repository), {"y": {"classification": 1}}
+    assert server.client().infer("m", {"x": np.float32([[5, 1]])}, outputs=best)["y"] == b"5:0"
+    assert status(server)["problems"] == []

@@ -15,6 +15,9 @@ from harness.wires import HEADER_LENGTH
 
 X = {"x": np.float32([1, 2])}
 REQUEST = json.dumps({"inputs": [{"name": "x", "shape": [1], "datatype": "FP32", "data": [7]}]})
+SEVENS = json.dumps(
+    {"inputs": [{"name": "x", "shape": [999], "datatype": "FP32", "data": [7] * 999}]}
+)
 INFER = "/v2/models/fp32/infer"
 COMPRESSORS = {"gzip": gzip.compress, "deflate": zlib.compress}
 
@@ -32,9 +35,20 @@ def test_any_content_type_will_do(server, content_type):
 @pytest.mark.parametrize("wanted", COMPRESSORS)
 def test_http_compression(server, sent, wanted):
     headers = {"Content-Encoding": sent, "Accept-Encoding": wanted}
-    response = server.post(INFER, data=COMPRESSORS[sent](REQUEST.encode()), headers=headers)
+    response = server.post(INFER, data=COMPRESSORS[sent](SEVENS.encode()), headers=headers)
     assert response.headers["Content-Encoding"] == wanted
-    assert response.json()["outputs"][0]["data"] == [7]
+    assert response.json()["outputs"][0]["data"] == [7] * 999
+
+
+@pytest.mark.parametrize("count", [1, 900, 2**20])
+@pytest.mark.parametrize("kind", ["noise", "sparse"])
+def test_an_answer_is_compressed_only_where_that_pays(server, kind, count):
+    x = np.random.default_rng(0).normal(size=count).astype(np.float32)
+    x *= np.float32(kind == "noise") + (x > 2)
+    response = server.post(INFER, data=x.tobytes(), headers={HEADER_LENGTH: "0"})
+    assert "gzip" in response.request.headers["Accept-Encoding"]
+    assert response.content.endswith(x.tobytes())
+    assert ("Content-Encoding" in response.headers) == (kind == "sparse" and count > 1)
 
 
 @pytest.mark.parametrize(
@@ -42,7 +56,7 @@ def test_http_compression(server, sent, wanted):
     [("br", None), ("identity", None), ("gzip;q=0", None), ("gzip;q=0, deflate", "deflate")],
 )
 def test_only_an_accepted_encoding_is_used(server, accepted, used):
-    response = server.post(INFER, data=REQUEST, headers={"Accept-Encoding": accepted})
+    response = server.post(INFER, data=SEVENS, headers={"Accept-Encoding": accepted})
     assert response.headers.get("Content-Encoding") == used
 
 

@@ -236,4 +236,5 @@ def test_inference(server, case):
     assert response.content[length:] == expected.binary
     content_type = "application/octet-stream" if expected.binary else "application/json"
     assert response.headers["Content-Type"] == content_type
-    assert response.headers.get("Content-Encoding") == request.headers.get("Accept-Encoding")
+    # Triton compresses even these answers of a hundred bytes.
+    assert "Content-Encoding" not in response.headers

@@ -9,6 +9,7 @@ import pytest
 from onnxruntime.quantization import quantize_dynamic
 
 from harness import WIRES, Refused, models
+from safety.row_mixers import MIXERS, graph
 
 CLIENTS = 12
 RANDOM = np.random.default_rng(0)
@@ -55,6 +56,7 @@ ROW_MIXERS = {
         "axes = Constant<value = int64[2] {-2, -1}>() top = ReduceMax(x, axes) y = Div(h, top)"
     ),
     "dynamically-quantised": quantised,
+    **{name: lambda _, body=body: graph(body) for name, (_, body) in MIXERS.items()},
 }
 
 
@@ -85,14 +87,14 @@ def requests_a_run(server):
 @pytest.mark.parametrize("kind", ROW_MIXERS)
 def test_a_model_that_mixes_rows_is_not_merged(serve, repository, tmp_path, kind):
     model = ROW_MIXERS[kind](tmp_path)
-    repository.publish("m", 1, model)
+    repository.publish("m", 1, model, config=PATIENT)
     server = serve(repository, threads=1)
     assert_answers_as_if_alone(server, model)
     assert requests_a_run(server) == 1
 
 
-def test_the_probe_finds_mixing_that_only_large_integers_show(serve, repository):
-    # No operator here names the first axis, so the graph alone does not give it away.
+def test_mixing_that_only_large_integers_show_is_found(serve, repository):
+    # No operator here names the first axis, so the proof must follow it through the Transpose.
     graph = """g (uint8[n, 4] x) => (float[n, 4] y) {
         pixels = Cast<to = 1>(x)
         turned = Transpose(pixels)

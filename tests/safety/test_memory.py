@@ -144,6 +144,6 @@ def test_repeated_large_outputs_reuse_their_memory(serve, repository):
 def test_an_allocation_that_no_machine_could_make_fails_one_request(serve, repository):
     repository.publish("m", 1, FILL)
     client = serve(repository).client()
-    with pytest.raises(Refused, match="bad_alloc"):
+    with pytest.raises(Refused, match=r"413: .*needs at least 1\.0 EiB"):
         fill(client, 2**60)
     assert fill(client, 4) == 1

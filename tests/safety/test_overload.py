@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from harness import WIRES, Client, Refused, eventually, models
+from harness.config import Config
 
 
 def work(steps=1):
@@ -124,3 +125,35 @@ def test_a_queue_policy_gives_requests_a_timeout(serve, repository):
     repository.write("slow/config.pbtxt", policy)
     with pytest.raises(Refused, match="504"):
         serve(repository).client().infer("slow", work(2**62))
+
+
+def test_requests_that_were_answered_504_keep_no_place(serve, repository, occupy, send):
+    server = serve(repository, threads=1, max_queue=2)
+    with occupy(server):
+        for wire in WIRES * 2:
+            with pytest.raises(Refused, match="504"):
+                server.client(wire).infer("slow", work(), parameters={"timeout": 5000})
+        assert server.metric("baton_queued_requests") == 0
+        live = send(server, "slow", 1)
+        server.wait_for_queue(1)
+    assert live.getresponse().status == 200
+
+
+@pytest.mark.parametrize("engine", ["OnnxRuntime", "OpenVino"])
+@pytest.mark.parametrize("callers", [1, 3], ids=["alone", "merged"])
+def test_any_long_run_stops_once_nobody_waits_for_it(serve, repository, pool, engine, callers):
+    """Its cost follows from its shapes, and it would run for many seconds."""
+    layers = " ".join(f"m{i} = MatMul(t{i}, t{i}) t{i + 1} = Tanh(m{i})" for i in range(400))
+    graph = f"g (float[n, k, k] t0) => (float[n, k, k] t400) {{ {layers} }}"
+    repository.publish("m", 1, models.parse(graph))
+    runtime = {"engine": engine, "maxBatchSize": callers, "maxBatchDelay": "1s"}
+    server = serve(config=Config(repository).set(m={"runtime": runtime}), threads=1)
+
+    def give_up(_):
+        x = {"t0": np.ones((1, 800, 800), np.float32)}
+        with pytest.raises(Refused, match="504"):
+            server.client("binary").infer("m", x, parameters={"timeout": 1_200_000})
+
+    list(pool.map(give_up, range(callers)))
+    assert server.client().infer("m", {"t0": np.ones((callers, 2, 2), np.float32)})["t400"].all()
+    assert server.metric("baton_batch_size_count") == 1

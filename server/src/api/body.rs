@@ -26,14 +26,18 @@ pub fn check_size(api: &Api, bytes: usize) -> Result<(), Error> {
     let limits = [
         (api.options.max_body_size.as_u64(), "--max-body-size"),
         (
-            api.scheduler().budget().largest_charge() as u64,
+            api.scheduler().budget().largest_request() as u64,
             "--max-in-flight-bytes, which follows the memory limit",
         ),
     ];
     match limits.into_iter().find(|(limit, _)| bytes as u64 > *limit) {
         None => Ok(()),
         Some((limit, setting)) => {
-            let message = format!("the request is larger than the limit of {} ({setting})", ByteSize(limit));
+            let message = format!(
+                "the request is larger than the limit of {} ({setting}): it has at least {}",
+                ByteSize(limit),
+                ByteSize(bytes as u64)
+            );
             Err(Error::new(ErrorKind::TooLarge, message))
         }
     }
@@ -91,7 +95,7 @@ impl BodyReader {
         self.waiting_since = None;
         if let Some(length) = length {
             self.check_size(length)?;
-            self.api.scheduler().budget().check(length)?;
+            self.api.scheduler().budget().check_request(length)?;
             if length == 0 || (self.fill(0).await? && self.pending.len() >= length) {
                 charge.grow_to(length)?;
                 return Ok(self.pending.split_to(length));

@@ -8,11 +8,17 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 
 use super::Api;
+use super::reply::Chunks;
 use crate::inference::{Error, Request, Response, Target};
 use crate::lifecycle::Resolved;
 use crate::scheduler::Charge;
 use crate::telemetry::metrics;
 use crate::telemetry::traces::Span;
+
+/// JSON's `0,` becomes eight bytes.
+pub const JSON_GROWTH: usize = 4;
+/// A run is never wasted for want of this much.
+const UNCHARGED_TEXT: usize = 4 << 10;
 
 static ROUTING_KEY: http::HeaderName = http::HeaderName::from_static("baton-routing-key");
 
@@ -30,8 +36,10 @@ pub fn count_failure(error: &Error) {
 /// One inference call, from its headers to its answer.
 pub struct Call {
     pub api: &'static Api,
-    /// The memory that the call holds, counted against the process's budget.
+    /// For the request's body and tensors.
     pub charge: Charge,
+    /// For the answer as it is written out. Its tensors have charges of their own.
+    written: Charge,
     pub deadline: Option<Instant>,
     /// Whether the call got as far as [`Call::submit`], which counts its own outcome.
     submitted: bool,
@@ -43,7 +51,8 @@ impl Call {
     pub fn new(api: &'static Api, headers: &HeaderMap) -> Self {
         Self {
             api,
-            charge: api.scheduler().budget().charge(),
+            charge: api.scheduler().budget().request_charge(),
+            written: api.scheduler().budget().charge(),
             deadline: None,
             submitted: false,
             routing_key: headers.get(&ROUTING_KEY).map(|key| key.as_bytes().to_vec()),
@@ -70,6 +79,45 @@ impl Call {
         self.hand_over(resolved, request).await
     }
 
+    /// Runs a step that reads `bytes` of the request, and may take `weight` times that while it does.
+    pub async fn read<T: Send + 'static>(
+        &self,
+        bytes: usize,
+        weight: usize,
+        step: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        let scheduler = self.api.scheduler();
+        scheduler.budget().check_ceiling(bytes * weight, self.charge.bytes())?;
+        Ok(scheduler.compute_with(bytes, bytes * weight, step).await?)
+    }
+
+    /// Runs a step that writes about `bytes` of the answer.
+    pub async fn write<T: Send + 'static>(
+        &mut self,
+        bytes: usize,
+        step: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        self.write_slowly(bytes, bytes, step).await
+    }
+
+    /// As [`write`](Self::write), for a step that takes as long as writing `effort` bytes of JSON would.
+    pub async fn write_slowly<T: Send + 'static>(
+        &mut self,
+        bytes: usize,
+        effort: usize,
+        step: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        if bytes > UNCHARGED_TEXT {
+            self.written.grow_to(self.written.bytes() + bytes)?;
+        }
+        Ok(self.api.scheduler().compute(effort, step).await?)
+    }
+
+    /// Has what was written count against the budget until it has been sent.
+    pub fn finish(&mut self, chunks: &mut Chunks) {
+        self.written.attach_to_last(chunks);
+    }
+
     fn hand_over(
         &mut self,
         resolved: Resolved,
@@ -82,6 +130,7 @@ impl Call {
     fn admit(&mut self, request: &mut Request) -> Result<(), Error> {
         // Text can be several times smaller than the tensors that it spells.
         self.charge.grow_to(request.bytes())?;
+        request.charged_bytes = self.charge.bytes();
         request.deadline = request.deadline.into_iter().chain(self.deadline).min();
         Ok(())
     }

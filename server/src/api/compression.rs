@@ -16,6 +16,11 @@ use crate::scheduler::Charge;
 
 /// How many bytes of JSON could be parsed in the time that one takes to compress.
 const COMPRESSION_WEIGHT: usize = 8;
+/// A smaller answer fits one packet as it is.
+const LEAST_COMPRESSED: usize = 1400;
+/// A large answer is compressed if this many pieces of it shrink by half.
+const SAMPLES: usize = 4;
+const SAMPLE_BYTES: usize = 1 << 10;
 const INFLATION_STEP: u64 = 256 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -69,7 +74,7 @@ impl Encoding {
     /// Inflates within the limits that a plain body has.
     pub async fn inflate(self, call: &mut Call, packed: Bytes) -> Result<Bytes, Error> {
         const GREATEST_RATIO: usize = 1032;
-        let (api, mut charge) = (call.api, call.api.scheduler().budget().charge());
+        let (api, mut charge) = (call.api, call.api.scheduler().budget().request_charge());
         let weight = packed.len().saturating_mul(GREATEST_RATIO / 8);
         let step = move || self.inflate_blocking(api, &packed, &mut charge).map(|plain| (plain, charge));
         let (plain, charge) = api.scheduler().compute(weight, step).await??;
@@ -91,23 +96,50 @@ impl Encoding {
         Ok(plain.into())
     }
 
-    pub async fn deflate(self, api: &Api, plain: Chunks) -> Result<Bytes, Error> {
+    /// The answer compressed, or `None` if that would not pay. Clients ask for it by default, and floats barely
+    /// shrink for many times the cost of sending them.
+    pub async fn deflate(self, call: &mut Call, plain: &Chunks) -> Result<Option<Bytes>, Error> {
         let size: usize = plain.iter().map(Bytes::len).sum();
-        // A body that fits one packet gains nothing from the search for matches.
-        let level = if size < 1024 { Compression::none() } else { Compression::fast() };
-        let step = move || {
-            let mut packed = Vec::with_capacity(size / 2 + 64);
-            let mut encoder: Box<dyn Write> = match self {
-                Self::Gzip => Box::new(GzEncoder::new(&mut packed, level)),
-                Self::Deflate => Box::new(ZlibEncoder::new(&mut packed, level)),
-            };
-            plain
-                .iter()
-                .try_for_each(|chunk| encoder.write_all(chunk))
-                .expect("writing to memory cannot fail");
-            drop(encoder);
-            Bytes::from(packed)
-        };
-        Ok(api.scheduler().compute(size * COMPRESSION_WEIGHT, step).await?)
+        let halves = |plain: usize, packed: &Bytes| packed.len() <= plain / 2;
+        if size < LEAST_COMPRESSED {
+            return Ok(None);
+        }
+        if size <= SAMPLES * SAMPLE_BYTES {
+            return Ok(Some(self.pack(plain)).filter(|packed| halves(size, packed)));
+        }
+        let sample: Chunks =
+            (0..SAMPLES).map(|index| sample_at(plain, size / SAMPLES * index + size / SAMPLES / 2)).collect();
+        if !halves(sample.iter().map(Bytes::len).sum(), &self.pack(&sample)) {
+            return Ok(None);
+        }
+        let plain = plain.clone();
+        match call.write_slowly(size, size * COMPRESSION_WEIGHT, move || self.pack(&plain)).await {
+            // The answer exists already, and is better sent as it is than refused.
+            Err(error) if matches!(error.kind, ErrorKind::Overloaded | ErrorKind::TooLarge) => Ok(None),
+            packed => Ok(Some(packed?).filter(|packed| packed.len() < size)),
+        }
     }
+
+    fn pack(self, plain: &Chunks) -> Bytes {
+        // Its pages are touched only as they fill.
+        let mut packed = Vec::with_capacity(plain.iter().map(Bytes::len).sum::<usize>() + 64);
+        let mut encoder: Box<dyn Write> = match self {
+            Self::Gzip => Box::new(GzEncoder::new(&mut packed, Compression::fast())),
+            Self::Deflate => Box::new(ZlibEncoder::new(&mut packed, Compression::fast())),
+        };
+        plain.iter().try_for_each(|chunk| encoder.write_all(chunk)).expect("writing to memory cannot fail");
+        drop(encoder);
+        packed.into()
+    }
+}
+
+/// The bytes from `offset` in the whole answer, as far as their chunk goes.
+fn sample_at(chunks: &Chunks, mut offset: usize) -> Bytes {
+    for chunk in chunks {
+        match offset.checked_sub(chunk.len()) {
+            Some(beyond) => offset = beyond,
+            None => return chunk.slice(offset..chunk.len().min(offset + SAMPLE_BYTES)),
+        }
+    }
+    Bytes::new()
 }

@@ -72,13 +72,13 @@ impl HttpRoutes {
                 None => v2::rest::infer(&mut call, target, &head.headers, body).await?,
                 Some(verb) => Box::pin(tensorflow::rest::infer(&mut call, target, verb, body)).await?,
             };
-            encode_response(self.api, &head.headers, response).await
+            encode_response(&mut call, &head.headers, response).await
         };
         answer.await.inspect_err(|error| call.fail(Some(target), error))
     }
 
     async fn control(&self, head: &Parts, body: &mut BodyReader) -> Result<Response<Reply>, Error> {
-        let mut charge = self.api.scheduler().budget().charge();
+        let mut charge = self.api.scheduler().budget().request_charge();
         let request =
             Request::from_parts(head.clone(), axum::body::Body::from(body.read_small(&mut charge).await?));
         let Ok(response) = self.control.clone().oneshot(request).await;
@@ -110,17 +110,19 @@ async fn read_body(call: &mut Call, headers: &HeaderMap, body: &mut BodyReader) 
 }
 
 async fn encode_response(
-    api: &Api,
+    call: &mut Call,
     request: &HeaderMap,
-    response: Response<Chunks>,
+    mut response: Response<Chunks>,
 ) -> Result<Response<Reply>, Error> {
     let accepted = Encoding::accepted(request.get(ACCEPT_ENCODING));
-    let Some((encoding, _)) = accepted.rev().max_by(|a, b| a.1.total_cmp(&b.1)) else {
-        return Ok(response.map(Reply::new));
-    };
-    let (mut head, plain) = response.into_parts();
-    head.headers.insert(CONTENT_ENCODING, HeaderValue::from_static(encoding.name()));
-    Ok(Response::from_parts(head, Box::pin(encoding.deflate(api, plain)).await?.into()))
+    if let Some((encoding, _)) = accepted.rev().max_by(|a, b| a.1.total_cmp(&b.1))
+        && let Some(packed) = Box::pin(encoding.deflate(call, response.body())).await?
+    {
+        response.headers_mut().insert(CONTENT_ENCODING, HeaderValue::from_static(encoding.name()));
+        *response.body_mut() = [packed].into();
+    }
+    call.finish(response.body_mut());
+    Ok(response.map(Reply::new))
 }
 
 pub fn error_response(error: &Error) -> Response<Reply> {

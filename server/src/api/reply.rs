@@ -11,11 +11,11 @@ use http_body::{Body, Frame, SizeHint};
 use smallvec::SmallVec;
 
 use super::net::{Activity, Busy};
-use crate::scheduler::Budget;
+use crate::tensor::keeping;
 
 /// Smaller tensors are copied into the chunk before them; larger ones are sent from where they lie.
 const COPIED_BYTES: usize = 8 << 10;
-/// A response of this size can outlast a socket's buffer, and so is accounted for until it is sent.
+/// A response of this size can outlast a socket's buffer, and so is watched until it is sent.
 const TRACKED_BYTES: usize = 64 << 10;
 
 pub type Chunks = SmallVec<[Bytes; 1]>;
@@ -67,7 +67,7 @@ pub struct Reply {
 
 struct Streamed {
     parts: BoxStream<'static, Part>,
-    tracking: Option<(Activity, &'static Budget)>,
+    tracking: Option<Activity>,
     /// Set for streams that a shutdown should wait for.
     holds_connection: bool,
     _busy: Option<Busy>,
@@ -87,28 +87,20 @@ impl Reply {
         Self { stream: Some(Box::new(stream)), ..Self::new(Chunks::new()) }
     }
 
-    /// Counts the response against the connection and the budget until it has been sent.
-    pub fn track(&mut self, activity: &Activity, budget: &'static Budget) {
+    /// Counts the response against the connection until it has been sent.
+    pub fn track(&mut self, activity: &Activity) {
         if let Some(stream) = &mut self.stream {
             stream._busy = stream.holds_connection.then(|| activity.busy());
-            stream.tracking = Some((activity.clone(), budget));
+            stream.tracking = Some(activity.clone());
         }
-        track_chunks(self.chunks.as_mut_slice(), activity, budget);
+        track_chunks(self.chunks.as_mut_slice(), activity);
     }
 }
 
-fn track_chunks(chunks: &mut [Bytes], activity: &Activity, budget: &'static Budget) {
-    struct Tracked<G>(Bytes, G);
-    impl<G> AsRef<[u8]> for Tracked<G> {
-        fn as_ref(&self) -> &[u8] {
-            &self.0
-        }
-    }
-    let size = chunks.iter().map(Bytes::len).sum();
+fn track_chunks(chunks: &mut [Bytes], activity: &Activity) {
+    let size: usize = chunks.iter().map(Bytes::len).sum();
     if let Some(last) = chunks.last_mut().filter(|_| size >= TRACKED_BYTES) {
-        let mut charge = budget.charge();
-        charge.set(size);
-        *last = Bytes::from_owner(Tracked(std::mem::take(last), (charge, activity.unsent())));
+        *last = keeping(std::mem::take(last), activity.unsent());
     }
 }
 
@@ -142,8 +134,8 @@ impl Body for Reply {
             };
             match ready!(stream.parts.poll_next_unpin(context)) {
                 Some(Part::Data(mut chunks)) => {
-                    if let Some((activity, budget)) = &stream.tracking {
-                        track_chunks(&mut chunks, activity, budget);
+                    if let Some(activity) = &stream.tracking {
+                        track_chunks(&mut chunks, activity);
                     }
                     reply.chunks = chunks.into_iter();
                 }

@@ -30,7 +30,13 @@ impl Collector for Gauges {
         let scheduler = self.api.scheduler();
         for (name, help, value) in [
             ("queued_requests", "Requests waiting to run.", scheduler.queued()),
-            ("in_flight_bytes", "Bytes held by requests and responses.", scheduler.budget().used()),
+            ("in_flight_bytes", "Bytes held by requests.", scheduler.budget().request_bytes()),
+            (
+                "budget_bytes",
+                "The memory that requests, runs, answers and connections may take.",
+                scheduler.budget().size(),
+            ),
+            ("budget_used_bytes", "How much of the budget is taken.", scheduler.budget().used()),
             ("connections", "Open inference connections.", self.connections.count()),
         ] {
             encoder.encode_descriptor(name, help, None, MetricType::Gauge)?.encode_gauge(&(value as i64))?;

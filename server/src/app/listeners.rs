@@ -88,10 +88,11 @@ fn bind(host: &str, port: u16) -> io::Result<(TcpListener, SocketAddr)> {
 }
 
 /// Raises the limit on open files as far as allowed, and gives the share of it that callers may take. The rest
-/// keeps probes and storage working when they take it all.
-pub fn connection_limit() -> usize {
+/// keeps probes and storage working when they take it all. Their buffers may take only so much of `memory` too.
+pub fn connection_limit(memory: u64) -> usize {
+    const MEMORY_FOR_EACH: u64 = 128 << 10;
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).ok();
     let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(1 << 16) as usize;
-    files - files / 4
+    (files - files / 4).min((memory / MEMORY_FOR_EACH).max(64) as usize)
 }

@@ -87,7 +87,9 @@ pub fn serve(options: ServeOptions, logs: LogFormat) -> Result<(), ServeError> {
         .on_thread_start(priority::yield_to_requests)
         .enable_all()
         .build()?;
-    let lifecycle = control.block_on(Lifecycle::start(options.models, options.drain_delay, load))?;
+    let lifecycle =
+        control.block_on(Lifecycle::start(options.models, options.drain_delay, load, scheduler.budget()))?;
+    control.spawn(scheduler.budget().review());
 
     let api: &'static Api = Box::leak(Box::new(Api {
         options: options.api,
@@ -98,7 +100,11 @@ pub fn serve(options: ServeOptions, logs: LogFormat) -> Result<(), ServeError> {
         draining: CancellationToken::new(),
         stopping: CancellationToken::new(),
     }));
-    let connections = Connections::start(api, credentials.tls.clone(), listeners::connection_limit())?;
+    let connections = Connections::start(
+        api,
+        credentials.tls.clone(),
+        listeners::connection_limit(api.scheduler().budget().memory_limit()),
+    )?;
     gauges::register(api, connections);
     let summary = Summary { api, addresses: listeners.addresses(), tls: credentials.tls.is_some() };
     control.spawn(credentials.follow());

@@ -24,14 +24,14 @@ pub fn yield_to_requests() {
 /// `loader`, for threads that have yielded. `normal` is a runtime whose threads have not.
 pub fn loader(loader: Loader, normal: Handle) -> lifecycle::Loader {
     let loader = Arc::new(loader);
-    Arc::new(move |name, version, bundle, runtime| {
+    Arc::new(move |name, version, bundle, runtime, file| {
         let (engines, engine) = (loader.engines, runtime.engine);
         if engines.opening_starts_threads(engine) {
             let (loader, name, runtime) = (loader.clone(), name.to_owned(), runtime.clone());
-            return run_on(&normal, move || loader.load(&name, version, bundle, &runtime));
+            return run_on(&normal, move || loader.load(&name, version, bundle, &runtime, file));
         }
         run_on(&normal, move || engines.prepare(engine))?;
-        loader.load(name, version, bundle, runtime)
+        loader.load(name, version, bundle, runtime, file)
     })
 }
 

@@ -6,7 +6,7 @@ use serde_json::json;
 use super::Error;
 use super::output::Output;
 use super::workbench::Workbench;
-use crate::engine::data_files;
+use crate::engine::ModelFile;
 use crate::repository::{Destination, Parcel, StorageOptions};
 
 #[derive(Debug, clap::Args)]
@@ -31,7 +31,7 @@ pub fn run(PushOptions { path, uri, output, storage }: PushOptions) -> Result<()
         return Err(Failure::new(Reason::IncompleteUpload, message).into());
     }
     let bundle = workbench.fetch(&found)?;
-    let data_files = data_files(&bundle.model_path)?;
+    let data_files = ModelFile::read(&bundle.model_path)?.data_files;
     let parcel = Parcel::new(bundle, &data_files);
     let destination = workbench.block_on(Destination::open(&uri, &storage))?;
     let load_alone = || workbench.load(&found, parcel.bundle.clone(), &Runtime::default());

@@ -10,7 +10,7 @@ use bytesize::ByteSize;
 use super::Error;
 use super::scratch::Scratch;
 use crate::api::v2;
-use crate::engine::Engines;
+use crate::engine::{Engines, ModelFile};
 use crate::inference::Loader;
 use crate::lifecycle::Servable;
 use crate::repository::{Bundle, Repository, RepositoryOptions, Scope, StorageOptions, Store};
@@ -105,7 +105,11 @@ impl Workbench {
 
     pub fn load(&self, found: &Found, bundle: Bundle, runtime: &Runtime) -> Result<Servable, Failure> {
         let version = found.listed.clone()?.version;
-        catch_unwind(AssertUnwindSafe(|| self.loader.load(&found.name, version, bundle, runtime)))
+        let load = || {
+            let file = ModelFile::read(&bundle.model_path)?;
+            self.loader.load(&found.name, version, bundle, runtime, (file, None))
+        };
+        catch_unwind(AssertUnwindSafe(load))
             .unwrap_or_else(|_| Err(Failure::new(Reason::InvalidModel, "the engine gave up on it")))
     }
 

@@ -39,6 +39,10 @@ impl Interrupt {
         }
     }
 
+    pub fn has_fired(&self) -> bool {
+        matches!(*self.0.lock(), State::Fired)
+    }
+
     /// Tells how to stop the run that is about to start.
     pub(super) fn arm(&self, stop: impl FnOnce() + Send + 'static) {
         match &mut *self.0.lock() {

@@ -3,44 +3,29 @@
 
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod division;
-mod graph;
+mod file;
 mod interrupt;
 mod library;
 mod messages;
+mod meter;
 mod onnxruntime;
 mod openvino;
 mod system;
 
-use std::path::Path;
-use std::sync::Arc;
-
 use baton_rollout::{Device, Engine, Failure, Precision, Reason, Runtime};
 use smallvec::SmallVec;
 
-pub use graph::{Traits, data_files, loading_peak};
+pub use file::ModelFile;
 pub use interrupt::Interrupt;
+pub use meter::{Allowance, metered};
 pub use system::{prepare_process, release_memory, set_receive_low_water};
 
-use crate::tensor::{DataType, Shape, Tensor};
+use crate::graph::Graph;
+use crate::tensor::Tensor;
 
 /// One slot for each of a model's inputs, in order; `None` leaves an optional input to its default.
 pub type Inputs = SmallVec<[Option<Tensor>; 2]>;
 pub type Outputs = SmallVec<[Tensor; 2]>;
-
-/// An input or output as the graph declares it.
-#[derive(Clone, Debug)]
-pub struct Port {
-    pub name: String,
-    pub datatype: DataType,
-    /// -1 is a dynamic dimension. `None` is an unknown rank.
-    pub shape: Option<Shape>,
-    /// The name of each dynamic dimension, or an empty string.
-    pub symbols: Vec<String>,
-    /// An input that has a default.
-    pub optional: bool,
-    /// The keys of a ZipMap output, which is served as `[N, keys]`.
-    pub classes: Option<Arc<[String]>>,
-}
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum RunError {
@@ -55,7 +40,7 @@ pub enum RunError {
 pub trait Session: Send + Sync {
     /// Computes the outputs at the given indices. Inputs must match their ports' types.
     ///
-    /// The run fails soon after `interrupt` fires, where the engine can stop itself.
+    /// The run fails once `interrupt` has fired and the operator in progress has ended.
     fn run(
         &self,
         inputs: &[Option<Tensor>],
@@ -66,15 +51,25 @@ pub trait Session: Send + Sync {
 
 pub struct Model {
     pub session: Box<dyn Session>,
-    pub inputs: Vec<Port>,
-    pub outputs: Vec<Port>,
-    pub traits: Traits,
+    pub graph: Graph,
+    pub scratch: Scratch,
     /// Set where the session takes only so many runs at once, and makes further ones wait.
     pub lanes: Option<usize>,
     /// How far the order of additions may move an output, as a share of its largest value.
     pub rounding: f64,
     /// Whether a run is markedly slower when its shapes differ from the last run's.
     pub reshapes_slowly: bool,
+}
+
+/// Where an engine keeps the tensors of a run.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Scratch {
+    /// In memory that [`metered`] counts, and that is freed after the run.
+    Metered,
+    /// In memory of its own, which it keeps for later runs.
+    Kept,
+    /// On another device.
+    Elsewhere,
 }
 
 /// The engines of this process. Each one's library loads when it is first needed.
@@ -98,23 +93,35 @@ impl Engines {
         engine == Engine::OpenVino
     }
 
-    /// Opens an ONNX file. Nothing may change it or its external data while the model lives.
-    ///
     /// `instances` is how many runs the user wants at once, if they said.
-    pub fn open(self, path: &Path, runtime: &Runtime, instances: Option<usize>) -> Result<Model, Failure> {
-        let mut graph = graph::read(path)?;
+    pub fn open(
+        self,
+        file: ModelFile,
+        runtime: &Runtime,
+        instances: Option<usize>,
+    ) -> Result<Model, Failure> {
+        let ModelFile { ref path, parsed, .. } = file;
+        // OpenVINO makes constants of inputs that have a default.
+        let mut graph = parsed.describe(runtime.engine != Engine::OpenVino)?;
         let lanes = |default| instances.unwrap_or(default).min(self.threads);
-        let (session, lanes) = match (runtime.engine, runtime.precision, runtime.device) {
+        // Each engine reads the file for itself, so `parsed` goes first, or it would add to the peak.
+        let (session, lanes, scratch) = match (runtime.engine, runtime.precision, runtime.device) {
             (Engine::OnnxRuntime, Precision::Fp32, Device::Cpu) => {
-                (onnxruntime::open(path, &mut graph, self.threads)?, None)
+                drop(parsed);
+                (onnxruntime::open(path, &mut graph, self.threads)?, None, Scratch::Metered)
             }
             (Engine::OnnxRuntime, Precision::Fp32, Device::Cuda) => {
+                drop(parsed);
                 let sessions = lanes(self.threads);
-                (onnxruntime::cuda::open(path, &mut graph, self.threads, sessions)?, Some(sessions))
+                (
+                    onnxruntime::cuda::open(path, &mut graph, self.threads, sessions)?,
+                    Some(sessions),
+                    Scratch::Elsewhere,
+                )
             }
             (Engine::OpenVino, precision, Device::Cpu) => {
                 let settings = openvino::Settings { precision, threads: self.threads, streams: lanes(1) };
-                (openvino::open(path, &mut graph, settings)?, Some(settings.streams))
+                (openvino::open(path, parsed, &mut graph, settings)?, Some(settings.streams), Scratch::Kept)
             }
             (Engine::OnnxRuntime, Precision::Bf16, _) | (Engine::OpenVino, _, Device::Cuda) => {
                 let message = "BF16 needs engine: OpenVino, and CUDA needs engine: OnnxRuntime";
@@ -126,7 +133,6 @@ impl Engines {
             Precision::Bf16 => 5e-2,
         };
         let reshapes_slowly = runtime.engine == Engine::OpenVino;
-        let graph::Graph { inputs, outputs, traits, .. } = graph;
-        Ok(Model { session, inputs, outputs, traits, lanes, rounding, reshapes_slowly })
+        Ok(Model { session, graph, scratch, lanes, rounding, reshapes_slowly })
     }
 }

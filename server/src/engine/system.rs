@@ -23,8 +23,10 @@ pub fn prepare_process() {
     }
 }
 
-/// Returns freed memory to the system; glibc keeps an unloaded model's otherwise.
+/// Returns freed memory to the system: the engine's, and what Rust's allocator holds for this thread or for none.
+/// Blocks.
 pub fn release_memory() {
+    mimalloc::collect(true);
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: `malloc_trim` is thread-safe and touches only free memory.
     unsafe {

@@ -11,6 +11,7 @@ use crate::engine::Inputs;
 use crate::lifecycle::Servable;
 use crate::lifecycle::interface::{Field, Interface};
 use crate::scheduler::Work;
+use crate::tensor::json::element_text_size;
 use crate::tensor::{DataType, Tensor};
 
 pub struct Bound {
@@ -32,7 +33,8 @@ pub fn bind(servable: &Servable, mut request: Request) -> Result<Bound, Error> {
     let interface = &servable.interface;
     apply_queue_defaults(servable, &mut request);
     let mut inputs = place_inputs(interface, request.inputs)?;
-    let rows = count_rows(interface, &inputs)?;
+    check_batch_size(interface, &inputs)?;
+    let rows = servable.independent_rows.then(|| count_rows(interface, &inputs)).flatten();
     let suspicion = conflicting_dimensions(interface, &inputs);
     for (field, input) in
         interface.inputs.iter().zip(&mut inputs).filter(|(field, _)| field.reshape.is_some())
@@ -47,6 +49,8 @@ pub fn bind(servable: &Servable, mut request: Request) -> Result<Bound, Error> {
         rows,
         deadline: request.deadline,
         priority: request.priority.unwrap_or(u64::MAX),
+        request_bytes: request.charged_bytes,
+        text_growth: if request.answered_as_text { text_growth(interface, &selections) } else { 0.0 },
     };
     Ok(Bound { work, selections, suspicion })
 }
@@ -99,32 +103,43 @@ fn check_input(field: &Field, tensor: &Tensor) -> Result<(), Error> {
     Ok(())
 }
 
-/// Without `max_batch_size`, first dimensions may differ, as for one query against many documents.
-fn count_rows(interface: &Interface, inputs: &Inputs) -> Result<Option<usize>, Error> {
-    let mut given = interface
-        .inputs
-        .iter()
-        .zip(inputs)
-        .filter_map(|(field, input)| Some((field, input.as_ref()?.rows())));
-    let Some((first, Some(rows))) = given.clone().find(|(field, _)| interface.batched && !field.optional)
-    else {
-        return Ok(None);
-    };
-    if let Some(limit) = interface.max_batch_size {
-        if !(1..=limit).contains(&rows) {
-            return Err(Error::invalid(format!(
-                "the shape of input '{}' has a batch size of {rows}; it must be from 1 to the max_batch_size of {limit}",
-                first.name
-            )));
-        }
-        if let Some((other, _)) = given.clone().find(|(field, own)| !field.optional && *own != Some(rows)) {
-            let (first, other) = (&first.name, &other.name);
-            return Err(Error::invalid(format!(
-                "the shapes of inputs '{first}' and '{other}' differ in batch size"
-            )));
-        }
+fn check_batch_size(interface: &Interface, inputs: &Inputs) -> Result<(), Error> {
+    let Some(limit) = interface.max_batch_size else { return Ok(()) };
+    let required = interface.inputs.iter().zip(inputs).filter(|(field, _)| !field.optional);
+    let mut given = required.filter_map(|(field, input)| Some((&field.name, input.as_ref()?.rows())));
+    let Some((first, Some(rows))) = given.next() else { return Ok(()) };
+    if !(1..=limit).contains(&rows) {
+        return Err(Error::invalid(format!(
+            "the shape of input '{first}' has a batch size of {rows}; it must be from 1 to the max_batch_size of {limit}"
+        )));
     }
-    Ok(given.all(|(field, own)| !field.optional && own == Some(rows)).then_some(rows))
+    match given.find(|(_, own)| *own != Some(rows)) {
+        Some((other, _)) => {
+            Err(Error::invalid(format!("the shapes of inputs '{first}' and '{other}' differ in batch size")))
+        }
+        None => Ok(()),
+    }
+}
+
+/// `None` for a request that the proof does not cover: one that overrides a default, has an empty tensor, or whose
+/// first dimensions differ, as for one query against many documents.
+fn count_rows(interface: &Interface, inputs: &Inputs) -> Option<usize> {
+    let given =
+        interface.inputs.iter().zip(inputs).filter_map(|(field, input)| Some((field, input.as_ref()?)));
+    let mut counts =
+        given.map(|(field, input)| input.rows().filter(|_| !field.optional && !input.is_empty()));
+    let rows = counts.next()?;
+    rows.filter(|_| counts.all(|other| other == rows))
+}
+
+/// The least that the answer grows by when it is written as JSON.
+fn text_growth(interface: &Interface, selections: &[Selection]) -> f32 {
+    let growth = |selection: &Selection| {
+        let datatype = interface.outputs[selection.field].datatype;
+        let width = datatype.width().filter(|_| selection.classes.is_none());
+        width.map_or(0.0, |width| element_text_size(datatype) as f32 / width as f32)
+    };
+    selections.iter().map(growth).reduce(f32::min).unwrap_or(0.0)
 }
 
 /// Exporters reuse a dimension's name loosely, so a conflict is no reason to refuse; it only explains a failure.

@@ -2,7 +2,7 @@
 
 use crate::engine::RunError;
 use crate::lifecycle::ResolveError;
-use crate::scheduler::ScheduleError;
+use crate::scheduler::{BudgetError, ScheduleError};
 use crate::telemetry::Outcome;
 use crate::tensor::TensorError;
 use crate::tensor::json::JsonError;
@@ -85,13 +85,19 @@ impl ErrorKind {
 impl From<ScheduleError> for Error {
     fn from(error: ScheduleError) -> Self {
         let kind = match error {
-            ScheduleError::QueueFull | ScheduleError::OutOfBudget => ErrorKind::Overloaded,
-            ScheduleError::PastBudget => ErrorKind::TooLarge,
+            ScheduleError::QueueFull | ScheduleError::Memory(BudgetError::Exhausted) => ErrorKind::Overloaded,
+            ScheduleError::Memory(_) => ErrorKind::TooLarge,
             ScheduleError::DeadlineExceeded => ErrorKind::DeadlineExceeded,
             ScheduleError::Run(RunError::Rejected(_)) => ErrorKind::Invalid,
             ScheduleError::Run(RunError::Failed(_)) | ScheduleError::Panicked => ErrorKind::Internal,
         };
         Self::new(kind, error.to_string())
+    }
+}
+
+impl From<BudgetError> for Error {
+    fn from(error: BudgetError) -> Self {
+        ScheduleError::from(error).into()
     }
 }
 

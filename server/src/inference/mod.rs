@@ -47,7 +47,7 @@ impl Inference {
         })
     }
 
-    /// Dropping the future withdraws the request, unless it is running already.
+    /// Dropping the future withdraws the request, and stops a run that nobody else waits for.
     pub async fn submit(
         &self,
         resolved: Resolved,
@@ -109,11 +109,19 @@ impl Inference {
         match weight.sum() {
             0 => present(servable, &selections, done.outputs),
             weight => {
-                // Classes can be many times larger than their scores: about a quarter of the weight.
+                // Classes can be many times larger than their scores: up to about half the weight.
                 let mut charge = self.scheduler.budget().charge();
-                charge.grow_to(weight / 4)?;
+                charge.grow_to(weight / 2)?;
                 let servable = servable.clone();
-                self.scheduler.compute(weight, move || present(&servable, &selections, done.outputs)).await?
+                let classify = move || {
+                    let mut outputs = present(&servable, &selections, done.outputs)?;
+                    outputs
+                        .iter_mut()
+                        .filter(|it| it.classified)
+                        .for_each(|it| charge.attach(&mut it.tensor));
+                    Ok(outputs)
+                };
+                self.scheduler.compute(weight, classify).await?
             }
         }
     }
@@ -122,7 +130,7 @@ impl Inference {
 /// Answers on this thread, outside the queue and the metrics.
 pub fn infer_blocking(servable: &Servable, request: Request) -> Result<SmallVec<[Output; 2]>, Error> {
     let bound = bind::bind(servable, request)?;
-    let done = servable.runner.run_blocking(&bound.work).map_err(ScheduleError::Run)?;
+    let done = servable.runner.run_blocking(&bound.work)?;
     present(servable, &bound.selections, done.outputs)
 }
 

@@ -38,6 +38,10 @@ pub struct Request {
     pub priority: Option<u64>,
     /// Requests with equal keys get the same side of a traffic split.
     pub routing_key: Option<Vec<u8>>,
+    /// What the request is charged for. With the next, it tells before the run whether the answer could ever fit.
+    pub charged_bytes: usize,
+    /// Whether every output will be written as JSON.
+    pub answered_as_text: bool,
 }
 
 impl Request {

@@ -23,6 +23,8 @@ pub struct Field {
     pub shape: Option<Shape>,
     /// The graph's name for each dynamic dimension, or an empty string.
     pub symbols: Vec<String>,
+    /// `shape`, with the sizes that the graph's operators settle.
+    pub implied: Option<Shape>,
     /// An input that has a default.
     pub optional: bool,
     /// Its index among the engine's inputs or outputs.

@@ -8,16 +8,22 @@ use baton_rollout::{Entry, Failure, Reason, Runtime, Version};
 use tokio::sync::Semaphore;
 
 use super::crashes::Crashes;
-use super::memory::{Memory, release_memory};
+use super::memory::Memory;
 use super::{Options, Servable};
+use crate::engine::ModelFile;
 use crate::repository::{Bundle, Store};
+use crate::scheduler::{Budget, LoadReservation};
 use crate::telemetry::resources;
 
 const FETCHES_AT_ONCE: usize = 8;
 const SMALL_BUNDLE_BYTES: u64 = 1 << 20;
 
 /// Opens and warms a version of the named model. It blocks, and may panic.
-pub type Loader = Arc<dyn Fn(&str, Version, Bundle, &Runtime) -> Result<Servable, Failure> + Send + Sync>;
+pub type Loader = Arc<
+    dyn Fn(&str, Version, Bundle, &Runtime, (ModelFile, Option<LoadReservation>)) -> Result<Servable, Failure>
+        + Send
+        + Sync,
+>;
 
 pub(super) struct Loading {
     loader: Loader,
@@ -48,21 +54,20 @@ pub(super) struct Loaded {
 }
 
 impl Loading {
-    pub fn new(options: &Options, folder: &Path, loader: Loader) -> Self {
-        let limit = options.memory_limit.map(|size| size.as_u64()).or_else(resources::memory_limit);
+    pub fn new(options: &Options, folder: &Path, loader: Loader, budget: &'static Budget) -> Self {
         Self {
             loader,
             fetches: Semaphore::new(FETCHES_AT_ONCE),
             loads: Semaphore::new(options.load_concurrency.get().into()),
             load_concurrency: options.load_concurrency.get().into(),
             unloads: Semaphore::new(options.unload_concurrency.get().into()),
-            memory: Memory::new(limit),
-            crashes: Crashes::open(folder.join("loading"), limit),
+            memory: Memory::new(budget),
+            crashes: Crashes::open(folder.join("loading"), Some(budget.memory_limit())),
         }
     }
 
     pub fn memory_limit(&self) -> Option<u64> {
-        self.memory.limit
+        Some(self.memory.budget.memory_limit())
     }
 
     pub async fn fetch(&self, store: &Store, model: &str, entry: &Entry) -> Result<Bundle, Failure> {
@@ -70,35 +75,38 @@ impl Loading {
         let fetched = store.fetch(model, entry.version, &entry.fingerprint, entry.digest.as_deref()).await;
         // A download's buffers would otherwise stay resident, and be counted against the load.
         if !fetched.as_ref().is_ok_and(|bundle| bundle.bytes < SMALL_BUNDLE_BYTES) {
-            tokio::task::spawn_blocking(release_memory).await.map_err(super::lost_task)?;
+            self.release_memory().await?;
         }
         fetched
     }
 
     pub async fn load(&self, load: Load) -> Result<Loaded, Failure> {
         let permit = self.loads.acquire_many(if load.alone { self.load_concurrency } else { 1 }).await;
-        let estimate = self.memory.estimate(&load.bundle).await?;
-        let (_permit, _reservation) = match self.memory.reserve(&load, estimate) {
-            Ok(reservation) => (permit, reservation),
+        let panicked =
+            |error| Failure::new(Reason::InvalidModel, format!("the engine gave up on it: {error}"));
+        let (started, before, path) =
+            (Instant::now(), resources::memory_in_use(), load.bundle.model_path.clone());
+        let file = tokio::task::spawn_blocking(move || ModelFile::read(&path)).await.map_err(panicked)??;
+        let estimate = file.parsed.loading_peak(load.bundle.bytes);
+        let (_permit, reservation, before) = match self.memory.reserve(&load, estimate) {
+            Ok(reservation) => (permit, reservation, before),
             // It gets a second look once other loads have ended and spare memory has been given back.
             Err(_) => {
                 drop(permit);
                 let permit = self.loads.acquire_many(self.load_concurrency).await;
-                tokio::task::spawn_blocking(release_memory).await.map_err(super::lost_task)?;
-                (permit, self.memory.reserve(&load, estimate)?)
+                self.release_memory().await?;
+                (permit, self.memory.reserve(&load, estimate)?, resources::memory_in_use())
             }
         };
         let _marker = self.crashes.mark(&load.model, &load.entry.id, &load.bundle.digest);
-        let (started, before) = (Instant::now(), resources::memory_in_use());
         let (loader, model, entry, bundle) =
             (self.loader.clone(), load.model.clone(), load.entry.clone(), load.bundle.clone());
+        let budget = self.memory.budget;
         let outcome = tokio::task::spawn_blocking(move || {
-            let outcome = loader(&model, entry.version, bundle, &entry.runtime);
-            release_memory();
+            let outcome = loader(&model, entry.version, bundle, &entry.runtime, (file, Some(reservation)));
+            budget.settle();
             outcome
         });
-        let panicked =
-            |error| Failure::new(Reason::InvalidModel, format!("the engine gave up on it: {error}"));
         let servable = outcome.await.map_err(panicked)??;
         let (took, after) = (started.elapsed(), resources::memory_in_use());
         if let Err(refusal) = self.memory.check_after(&load, before, after) {
@@ -106,6 +114,11 @@ impl Loading {
             return Err(refusal);
         }
         Ok(Loaded { servable, memory_bytes: after.saturating_sub(before), took })
+    }
+
+    async fn release_memory(&self) -> Result<(), Failure> {
+        let budget = self.memory.budget;
+        tokio::task::spawn_blocking(|| budget.settle()).await.map_err(super::lost_task)
     }
 
     /// Waits for the requests that still use it, so that none of them is the one to free it.
@@ -116,9 +129,10 @@ impl Loading {
             pause = (pause * 2).min(Duration::from_millis(50));
         }
         let _permit = self.unloads.acquire().await;
+        let budget = self.memory.budget;
         let freed = tokio::task::spawn_blocking(move || {
             drop(servable);
-            release_memory();
+            budget.settle();
         });
         if let Err(error) = freed.await {
             tracing::error!(%error, "a version could not be freed");

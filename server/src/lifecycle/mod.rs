@@ -35,6 +35,7 @@ use self::standalone::Standalone;
 pub use self::standalone::{ConfigError, ModelEntry};
 pub use self::trial::{Comparison, Role, Trial};
 use crate::repository::{Repository, lost_task};
+use crate::scheduler::Budget;
 
 /// Cheap to clone.
 #[derive(Clone)]
@@ -82,11 +83,16 @@ pub enum ControlError {
 impl Lifecycle {
     /// Spawns its tasks on the current runtime, which must not be one that answers requests, and returns
     /// before any model has loaded.
-    pub async fn start(options: Options, drain_delay: Duration, loader: Loader) -> Result<Self, StartError> {
+    pub async fn start(
+        options: Options,
+        drain_delay: Duration,
+        loader: Loader,
+        budget: &'static Budget,
+    ) -> Result<Self, StartError> {
         let repository = Repository::open(&options.repository)?;
         let shared = Arc::new(Shared {
             catalog: Catalog::default(),
-            loading: Loading::new(&options, repository.folder(), loader),
+            loading: Loading::new(&options, repository.folder(), loader, budget),
             repository,
             runtime: tokio::runtime::Handle::current(),
             settings: Settings {

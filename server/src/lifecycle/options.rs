@@ -28,7 +28,7 @@ pub struct Options {
     /// How often to look for new versions; 0 loads once and never looks again
     #[arg(long, env = "BATON_POLL_INTERVAL", default_value = "5s", value_name = "DURATION")]
     pub poll_interval: Span,
-    /// Refuse a load that would take the process past this [default: the cgroup's limit]
+    /// The memory that models and requests may take [default: the cgroup's limit, or the machine's memory]
     #[arg(long, env = "BATON_MEMORY_LIMIT", value_name = "SIZE")]
     pub memory_limit: Option<ByteSize>,
     /// Versions that may load at once

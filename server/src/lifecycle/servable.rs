@@ -17,6 +17,8 @@ pub struct Servable {
     pub version_text: String,
     pub interface: Interface,
     pub runner: Arc<Runner>,
+    /// Whether it is proved that no row of a batch affects another, so that a request may be split or merged.
+    pub independent_rows: bool,
     /// Why requests are never merged, if they are not.
     pub unmerged_because: Option<String>,
     /// The number of the recipe for made-up inputs that it accepted, if any.

@@ -82,6 +82,13 @@ impl Cost {
         }
     }
 
+    /// Learns from a run that was stopped after `took`, which says only that it would have taken longer.
+    pub fn cut_short(&self, inputs: &[Option<Tensor>], took: Duration) {
+        if took > self.estimate(inputs).max(SHORT) {
+            self.measured(inputs, took);
+        }
+    }
+
     /// Learns from a run of `requests` merged requests on a connection's thread.
     pub fn ran_inline(&self, requests: usize, took: Duration) {
         if took <= OVERRUN + SHORT * (requests as u32 - 1) {

@@ -1,31 +1,30 @@
 //! When and on which thread does work run, and what is refused when there is too much?
 
-mod batch;
 mod budget;
 mod cost;
+mod execute;
+mod job;
 mod lane;
+mod plan;
 mod pool;
 mod runner;
+mod session;
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
-use smallvec::SmallVec;
 use tokio::sync::{Semaphore, oneshot};
 
-pub use batch::stack_inputs;
-pub use budget::{Budget, Charge};
+pub use budget::{Budget, BudgetError, Charge, LoadReservation};
+pub use job::{Done, Work, stack_inputs};
 pub use runner::{Merging, Runner, RunnerSettings};
+pub use session::BoundedSession;
 
-use crate::engine::{Inputs, Outputs, RunError};
-use crate::telemetry::resources;
-
-/// A request's memory peaks at several times its body: text, tensors, the engine's scratch, then the answer.
-const MEMORY_PER_BODY_BYTE: u64 = 8;
+use crate::engine::RunError;
+use crate::telemetry::resources::{self, MemoryLimit};
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Capacity")]
@@ -36,44 +35,17 @@ pub struct SchedulerOptions {
     /// Requests that may wait to run, over all models
     #[arg(long, env = "BATON_MAX_QUEUE", value_name = "N", default_value_t = 4096)]
     pub max_queue: usize,
-    /// Bytes of requests and responses held at once [default: an eighth of the memory limit]
+    /// Bytes of requests held at once [default: an eighth of the memory limit]
     #[arg(long, env = "BATON_MAX_IN_FLIGHT_BYTES", value_name = "SIZE")]
     pub max_in_flight_bytes: Option<ByteSize>,
-}
-
-/// One request's run, already checked against the model.
-#[derive(Clone)]
-pub struct Work {
-    pub inputs: Inputs,
-    /// Indices of the model's outputs.
-    pub outputs: SmallVec<[usize; 4]>,
-    /// The size of the first dimension, if the version is batched and every input agrees on it.
-    pub rows: Option<usize>,
-    pub deadline: Option<Instant>,
-    /// Lower runs first.
-    pub priority: u64,
-}
-
-pub struct Done {
-    pub outputs: Outputs,
-    pub queued: Duration,
-    /// The time of the whole run, which other requests may have shared.
-    pub computed: Duration,
-    /// The rows that `computed` was spent on, other requests' included.
-    pub rows: usize,
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum ScheduleError {
     #[error("too many requests are waiting; retry later")]
     QueueFull,
-    #[error("too many request bytes are in flight; retry later")]
-    OutOfBudget,
-    #[error(
-        "the request or its answer needs more memory than --max-in-flight-bytes allows, which follows the \
-         memory limit; ask for less at a time, or use binary tensors"
-    )]
-    PastBudget,
+    #[error(transparent)]
+    Memory(#[from] BudgetError),
     #[error("the request's timeout or deadline expired")]
     DeadlineExceeded,
     #[error(transparent)]
@@ -97,8 +69,8 @@ impl Scheduler {
     pub fn new(options: &SchedulerOptions, memory_limit: Option<u64>) -> Arc<Self> {
         let threads =
             options.threads.map_or_else(|| resources::cpu_limit().ceil().max(1.0) as usize, usize::from);
-        let memory = memory_limit.or_else(resources::memory_limit).unwrap_or(16 << 30);
-        let bytes = options.max_in_flight_bytes.map_or(memory / MEMORY_PER_BODY_BYTE, |size| size.as_u64());
+        let memory = memory_limit.map_or_else(resources::memory_limit, MemoryLimit::Set);
+        let request_bytes = options.max_in_flight_bytes.map(|size| size.as_u64() as usize);
         Arc::new(Self {
             threads,
             // No version may take the extra worker, so one that is slow leaves the others a way to run.
@@ -106,7 +78,7 @@ impl Scheduler {
             offload_slots: Arc::new(Semaphore::new(threads)),
             queued: AtomicUsize::new(0),
             max_queue: options.max_queue,
-            budget: Budget::leak(bytes as usize),
+            budget: Budget::leak(memory, request_bytes),
         })
     }
 
@@ -130,21 +102,36 @@ impl Scheduler {
         bytes: usize,
         step: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, ScheduleError> {
+        self.compute_with(bytes, 0, step).await
+    }
+
+    /// As [`compute`](Self::compute), for a step that takes `scratch` bytes of memory while it runs. A short one
+    /// is not charged for them.
+    pub async fn compute_with<T: Send + 'static>(
+        &self,
+        bytes: usize,
+        scratch: usize,
+        step: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, ScheduleError> {
         const SHORT_BYTES: usize = 512 << 10;
-        if bytes <= SHORT_BYTES { Ok(step()) } else { Box::pin(self.offload(step)).await }
+        let short = bytes <= SHORT_BYTES && scratch <= 4 * SHORT_BYTES;
+        if short { Ok(step()) } else { Box::pin(self.offload(scratch, step)).await }
     }
 
     async fn offload<T: Send + 'static>(
         &self,
+        scratch: usize,
         step: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, ScheduleError> {
         let slot = self.offload_slots.clone().acquire_owned().await;
+        let mut charge = self.budget.charge();
+        charge.grow_to(scratch)?;
         let (reply, answer) = oneshot::channel();
         self.pool.spawn(move || {
             if !reply.is_closed() {
                 reply.send(step()).ok();
             }
-            drop(slot);
+            drop((charge, slot));
         });
         answer.await.map_err(|_| ScheduleError::Panicked)
     }
@@ -164,8 +151,13 @@ impl Scheduler {
         if waiting > 0 && waiting >= self.max_queue.saturating_sub(self.queued()).saturating_mul(8) {
             return Err(ScheduleError::QueueFull);
         }
-        self.queued.fetch_add(1, Relaxed);
+        self.readmit();
         Ok(())
+    }
+
+    /// Takes a place for a job that was admitted before, and needs another run.
+    fn readmit(&self) {
+        self.queued.fetch_add(1, Relaxed);
     }
 
     fn release(&self, places: usize) {

@@ -1,4 +1,5 @@
 use std::sync::mpsc;
+use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use futures::future::join_all;
@@ -6,7 +7,7 @@ use parking_lot::Mutex;
 use smallvec::smallvec;
 
 use super::*;
-use crate::engine::{Interrupt, Session};
+use crate::engine::{Interrupt, Outputs, Scratch, Session};
 use crate::telemetry::VersionMetrics;
 use crate::tensor::Tensor;
 
@@ -55,7 +56,13 @@ fn scheduler(max_queue: usize) -> Arc<Scheduler> {
 
 fn work(row: &[i32]) -> Work {
     let input = Tensor::from_values(smallvec![1, row.len() as i64], row.to_vec()).unwrap();
-    Work { inputs: smallvec![Some(input)], outputs: smallvec![0], rows: Some(1), deadline: None, priority: 5 }
+    Work {
+        inputs: smallvec![Some(input)],
+        outputs: smallvec![0],
+        rows: Some(1),
+        priority: 5,
+        ..Work::default()
+    }
 }
 
 type Answer = futures::future::BoxFuture<'static, Result<Vec<i32>, ScheduleError>>;
@@ -65,9 +72,11 @@ impl Fixture {
         let (gate, receiver) = mpsc::channel();
         let runs = Arc::default();
         let session = Box::new(Echo { runs: Arc::clone(&runs), gate: Mutex::new(receiver) });
+        let session =
+            BoundedSession::new(session, Default::default(), Scratch::Metered, None, scheduler.budget());
         let settings = RunnerSettings { merging, concurrency: scheduler.threads(), predictable };
         Self {
-            runner: Runner::new(session, settings, scheduler.clone(), VersionMetrics::new("echo", 1)),
+            runner: Runner::new(session, settings, scheduler.clone(), VersionMetrics::of("echo", 1)),
             runs,
             gate,
         }

@@ -57,14 +57,12 @@ impl Histogram {
         self.sum.load(Relaxed)
     }
 
-    /// The sum, count and buckets of several histograms of one kind, as the encoder takes them.
-    pub(super) fn merged(parts: &[&Self]) -> (f64, u64, Vec<(f64, u64)>) {
-        let Self { bounds, divisor, .. } = parts[0];
-        let limits = bounds.iter().map(|&bound| bound as f64 / divisor).chain([f64::INFINITY]);
-        let total = |index: usize| parts.iter().map(|part| part.counts[index].load(Relaxed)).sum();
-        let buckets: Vec<(f64, u64)> =
-            limits.enumerate().map(|(index, limit)| (limit, total(index))).collect();
-        let sum = parts.iter().map(|part| part.sum()).sum::<u64>() as f64 / divisor;
+    /// The sum, count and buckets, as the encoder takes them.
+    pub(super) fn exposed(&self) -> (f64, u64, Vec<(f64, u64)>) {
+        let limits = self.bounds.iter().map(|&bound| bound as f64 / self.divisor).chain([f64::INFINITY]);
+        let buckets: Vec<_> =
+            limits.zip(&self.counts).map(|(limit, count)| (limit, count.load(Relaxed))).collect();
+        let sum = self.sum() as f64 / self.divisor;
         (sum, buckets.iter().map(|bucket| bucket.1).sum(), buckets)
     }
 }

@@ -14,19 +14,46 @@ pub fn cpu_limit() -> f64 {
     Cgroups::of_this_process().cpu_limit().map_or(cores, |quota| quota.min(cores))
 }
 
-/// The tightest memory limit on this process's cgroup or one above it, in bytes.
-pub fn memory_limit() -> Option<u64> {
-    Cgroups::of_this_process().memory_limit()
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum MemoryLimit {
+    /// By the user, or by a cgroup.
+    Set(u64),
+    /// All that the machine has, which other processes use too.
+    Machine(u64),
+}
+
+impl MemoryLimit {
+    pub fn bytes(self) -> u64 {
+        let (Self::Set(bytes) | Self::Machine(bytes)) = self;
+        bytes
+    }
+}
+
+/// The tightest limit on this process's cgroup or one above it, or else the machine's memory.
+pub fn memory_limit() -> MemoryLimit {
+    let machine = proc_bytes("/proc/meminfo", &["MemTotal:"]).unwrap_or(UNLIMITED);
+    let cgroup = Cgroups::of_this_process().memory_limit().filter(|&limit| limit < machine);
+    cgroup.map_or(MemoryLimit::Machine(machine), MemoryLimit::Set)
+}
+
+/// What the machine could still give without swapping.
+pub fn memory_available() -> Option<u64> {
+    proc_bytes("/proc/meminfo", &["MemAvailable:"])
 }
 
 /// This process's resident bytes, less the file pages that the kernel can drop under pressure.
 pub fn memory_in_use() -> u64 {
-    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let kibibytes = |field| {
-        let line = status.lines().find_map(|line| line.strip_prefix(field))?;
-        line.split_whitespace().next()?.parse::<u64>().ok()
+    proc_bytes("/proc/self/status", &["RssAnon:", "RssShmem:"]).unwrap_or(0)
+}
+
+/// The sum of fields that the kernel gives in KiB.
+fn proc_bytes(file: &str, fields: &[&str]) -> Option<u64> {
+    let text = fs::read_to_string(file).ok()?;
+    let bytes = |field| {
+        let line = text.lines().find_map(|line| line.strip_prefix(field))?;
+        Some(line.split_whitespace().next()?.parse::<u64>().ok()? * 1024)
     };
-    ["RssAnon:", "RssShmem:"].into_iter().filter_map(kibibytes).sum::<u64>() * 1024
+    fields.iter().map(bytes).sum()
 }
 
 struct Cgroups {

@@ -1,4 +1,4 @@
-//! Request metrics of one loaded version. Its series exist for as long as it does.
+//! Request metrics of one version's number. Its series exist for as long as something with that number is loaded.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -14,7 +14,7 @@ use prometheus_client::metrics::MetricType;
 
 use super::Histogram;
 
-static LIVE: Mutex<Vec<Weak<VersionMetrics>>> = Mutex::new(Vec::new());
+static LIVE: Mutex<BTreeMap<(String, u64), Weak<VersionMetrics>>> = Mutex::new(BTreeMap::new());
 
 /// How a request that reached a version ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,7 +56,14 @@ pub struct VersionMetrics {
 }
 
 impl VersionMetrics {
-    pub fn new(model: &str, version: u64) -> Arc<Self> {
+    /// A candidate shares those of the version that it would replace, so that no count falls when either goes.
+    pub fn of(model: &str, version: u64) -> Arc<Self> {
+        let mut live = LIVE.lock();
+        live.retain(|_, metrics| metrics.strong_count() > 0);
+        let known = live.entry((model.to_owned(), version)).or_default();
+        if let Some(metrics) = known.upgrade() {
+            return metrics;
+        }
         let metrics = Arc::new(Self {
             model: model.to_owned(),
             version,
@@ -70,9 +77,7 @@ impl VersionMetrics {
             compute_time: Histogram::durations(),
             batch_size: Histogram::sizes(),
         });
-        let mut live = LIVE.lock();
-        live.retain(|metrics| metrics.strong_count() > 0);
-        live.push(Arc::downgrade(&metrics));
+        *known = Arc::downgrade(&metrics);
         metrics
     }
 
@@ -132,27 +137,23 @@ const HISTOGRAMS: [(&str, &str, Field); 4] = [
 
 impl Collector for VersionCollector {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
-        // While a version is being replaced under its own number, two servables share one series.
-        let live: Vec<_> = LIVE.lock().iter().filter_map(Weak::upgrade).collect();
-        let mut series = BTreeMap::<_, Vec<_>>::new();
-        for metrics in &live {
-            series.entry((metrics.model.as_str(), metrics.version.to_string())).or_default().push(&**metrics);
-        }
+        let live: Vec<_> = LIVE.lock().values().filter_map(Weak::upgrade).collect();
+        let series: Vec<_> =
+            live.iter().map(|metrics| (&*metrics.model, metrics.version.to_string(), metrics)).collect();
 
         let mut family =
             encoder.encode_descriptor("requests", "Inference requests.", None, MetricType::Counter)?;
-        for ((model, version), parts) in &series {
+        for (model, version, metrics) in &series {
             for (outcome, name) in OUTCOMES {
-                let count: u64 = parts.iter().map(|part| part.count(outcome)).sum();
+                let count = metrics.count(outcome);
                 let labels = [("model", *model), ("version", version), ("outcome", name)];
                 family.encode_family(&labels)?.encode_counter::<NoLabelSet, _, u64>(&count, None)?;
             }
         }
         for (name, help, field) in HISTOGRAMS {
             let mut family = encoder.encode_descriptor(name, help, None, MetricType::Histogram)?;
-            for ((model, version), parts) in &series {
-                let (sum, count, buckets) =
-                    Histogram::merged(&parts.iter().map(|part| field(part)).collect::<Vec<_>>());
+            for (model, version, metrics) in &series {
+                let (sum, count, buckets) = field(metrics).exposed();
                 let labels = [("model", *model), ("version", version)];
                 family.encode_family(&labels)?.encode_histogram::<NoLabelSet>(sum, count, &buckets, None)?;
             }
@@ -168,7 +169,7 @@ mod tests {
 
     #[test]
     fn series_are_escaped_and_go_with_their_version() {
-        let metrics = VersionMetrics::new("quo\"ted\nname", 3);
+        let metrics = VersionMetrics::of("quo\"ted\nname", 3);
         let now = Instant::now();
         metrics.record(Outcome::Ok, now, now + Duration::from_micros(30));
         let text = render();

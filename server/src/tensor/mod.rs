@@ -14,6 +14,7 @@ use smallvec::SmallVec;
 pub use close::Tolerance;
 pub(crate) use datatype::with_number;
 pub use datatype::{DataType, Number};
+pub use rows::Stack;
 pub use select::top_k;
 pub use strings::{Strings, StringsBuilder};
 
@@ -147,6 +148,11 @@ impl Tensor {
         &self.data
     }
 
+    /// Has `guard` live for as long as any part of the data does.
+    pub fn keep(&mut self, guard: impl Send + 'static) {
+        self.data = keeping(std::mem::take(&mut self.data), guard);
+    }
+
     /// The elements. Panics unless `T` is the tensor's type; see [`with_number`].
     pub fn values<T: Number>(&self) -> &[T] {
         assert_eq!(T::DATATYPE, self.datatype);
@@ -190,6 +196,17 @@ pub fn fill_dynamic(mut shape: Shape, count: usize) -> Option<Shape> {
         *size = count as i64 / fixed;
     }
     dynamic.next().is_none().then_some(shape)
+}
+
+/// The same bytes, with `guard` living for as long as any part of them does.
+pub fn keeping(bytes: Bytes, guard: impl Send + 'static) -> Bytes {
+    struct Keeper<G>(Bytes, G);
+    impl<G> AsRef<[u8]> for Keeper<G> {
+        fn as_ref(&self) -> &[u8] {
+            &self.0
+        }
+    }
+    Bytes::from_owner(Keeper(bytes, guard))
 }
 
 fn flat(len: usize) -> Shape {

@@ -2,7 +2,42 @@
 
 use bytes::Bytes;
 
-use super::{Tensor, aligned, strings};
+use super::{DataType, Shape, Tensor, aligned, strings};
+
+/// A tensor that grows by rows.
+pub struct Stack {
+    datatype: DataType,
+    shape: Shape,
+    data: Vec<u8>,
+}
+
+impl Stack {
+    /// With no rows yet, and room for `bytes`.
+    pub fn like(tensor: &Tensor, bytes: usize) -> Self {
+        let mut shape = tensor.shape.clone();
+        shape.iter_mut().take(1).for_each(|rows| *rows = 0);
+        Self { datatype: tensor.datatype, shape, data: Vec::with_capacity(bytes) }
+    }
+
+    /// False, and nothing changes, if the rows are of another kind.
+    pub fn push(&mut self, part: &Tensor) -> bool {
+        let stacks = part.has_rows_of(self.datatype, &self.shape);
+        if stacks {
+            self.shape[0] += part.shape[0];
+            self.data.extend_from_slice(&part.data);
+        }
+        stacks
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.data.len()
+    }
+
+    pub fn finish(self) -> Tensor {
+        let data = aligned(Bytes::from(self.data), self.datatype.width().unwrap_or(1));
+        Tensor { datatype: self.datatype, shape: self.shape, data }
+    }
+}
 
 impl Tensor {
     /// The size of the first dimension; `None` for a scalar.
@@ -12,24 +47,19 @@ impl Tensor {
 
     /// Whether [`Tensor::stack`] can join the two.
     pub fn stacks_with(&self, other: &Self) -> bool {
-        self.datatype == other.datatype
-            && self.rows().is_some()
-            && self.shape.get(1..) == other.shape.get(1..)
+        self.has_rows_of(other.datatype, &other.shape)
+    }
+
+    fn has_rows_of(&self, datatype: DataType, shape: &[i64]) -> bool {
+        self.datatype == datatype && self.rows().is_some() && self.shape.get(1..) == shape.get(1..)
     }
 
     /// Joins the rows of one or more tensors. Panics unless they all stack with each other.
     pub fn stack<'a>(parts: impl Iterator<Item = &'a Self> + Clone) -> Self {
         let first = parts.clone().next().expect("there is a tensor to stack");
-        let mut data = Vec::with_capacity(parts.clone().map(|part| part.data.len()).sum());
-        let mut shape = first.shape.clone();
-        shape[0] = 0;
-        for part in parts {
-            assert!(part.stacks_with(first));
-            shape[0] += part.shape[0];
-            data.extend_from_slice(&part.data);
-        }
-        let data = aligned(Bytes::from(data), first.datatype.width().unwrap_or(1));
-        Self { datatype: first.datatype, shape, data }
+        let mut stack = Stack::like(first, parts.clone().map(|part| part.data.len()).sum());
+        parts.for_each(|part| assert!(stack.push(part)));
+        stack.finish()
     }
 
     /// Removes and returns the first rows, without copying. Panics if there are fewer.

@@ -3,9 +3,11 @@
 use std::time::{Duration, Instant};
 
 use bytes::{Buf, Bytes};
+use futures::future::BoxFuture;
 use futures::{StreamExt, stream};
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Response};
+use tokio::sync::mpsc;
 use tonic::Status;
 
 use super::GRPC;
@@ -21,8 +23,12 @@ static ACCEPT_ENCODING: HeaderName = HeaderName::from_static("grpc-accept-encodi
 static TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
 static STATUS: HeaderName = HeaderName::from_static("grpc-status");
 
+/// HTTP/2's window for each call, large enough that a tensor never waits for an update.
+pub const STREAM_WINDOW: u32 = 4 << 20;
 /// How many of a stream's requests may be in progress. Its answers keep their order.
-const STREAM_WINDOW: usize = 128;
+const IN_PROGRESS: usize = 128;
+
+type StreamHandler = fn(&mut Call, Bytes) -> BoxFuture<'_, Result<Chunks, Error>>;
 
 pub struct Exchange {
     api: &'static Api,
@@ -57,41 +63,61 @@ impl Exchange {
             if self.body.fill(0).await? {
                 return Err(Error::invalid("this call takes one message, and more followed it"));
             }
-            compress(self.api, encoding, handler(&mut call, message).await?).await
+            let framed = handler(&mut call, message).await?;
+            finish(&mut call, encoding, framed).await
         };
         let chunks = answer.await.inspect_err(|error| call.fail(None, error))?;
         Ok(response(Reply::new(chunks).with_trailers(success()), encoding))
     }
 
     /// Answers each message until the caller stops, or the server does. An error from `handler` ends the stream.
-    pub fn stream<F>(self, handler: fn(Call, Bytes) -> F) -> Response<Reply>
-    where
-        F: Future<Output = Result<Chunks, Error>> + Send + 'static,
-    {
-        let (api, encoding) = (self.api, self.response_encoding());
-        // A token of its own keeps streams from contending for the lock of the shared one.
-        let stop = api.stopping.child_token();
-        let messages = stream::try_unfold((self, stop), async |(mut exchange, stop)| {
-            let stopping =
-                || Error::new(ErrorKind::Unavailable, "the server is shutting down; open a new stream");
-            if !stop.run_until_cancelled(exchange.body.has_more()).await.ok_or_else(stopping)?? {
-                return Ok::<_, Error>(None);
-            }
-            let mut call = exchange.call();
-            let message = exchange.read_message(&mut call).await?;
-            Ok(Some(((call, message), (exchange, stop))))
-        });
-        let answers = messages.map(move |read| async move {
-            let (call, message) = read?;
-            compress(api, encoding, handler(call, message).await?).await
-        });
+    pub fn stream(self, handler: StreamHandler) -> Response<Reply> {
+        let encoding = self.response_encoding();
+        // A task of its own, since the answers are not polled while the caller is slow to read them.
+        let (messages, mut received) = mpsc::channel(IN_PROGRESS / 4);
+        let reader = tokio::spawn(self.read_stream(messages));
+        let ending = stream::once(reader).filter_map(async |ended| ended.ok()?.err().map(Err));
+        let answers = stream::poll_fn(move |context| received.poll_recv(context)).map(Ok).chain(ending).map(
+            move |read| async move {
+                let (mut call, message) = read?;
+                let framed = handler(&mut call, message).await?;
+                finish(&mut call, encoding, framed).await
+            },
+        );
         let parts = answers
-            .buffered(STREAM_WINDOW)
+            .buffered(IN_PROGRESS)
             .map(|answer| answer.map_or_else(|error| Part::Trailers(failure(error)), Part::Data));
         response(
             Reply::stream(parts.chain(stream::iter([Part::Trailers(success())])).boxed(), true),
             encoding,
         )
+    }
+
+    async fn read_stream(mut self, messages: mpsc::Sender<(Call, Bytes)>) -> Result<(), Error> {
+        // A token of its own keeps streams from contending for the lock of the shared one.
+        let stop = self.api.stopping.child_token();
+        let stopping =
+            || Error::new(ErrorKind::Unavailable, "the server is shutting down; open a new stream");
+        let read = async {
+            while stop.run_until_cancelled(self.body.has_more()).await.ok_or_else(stopping)?? {
+                let mut call = self.call();
+                let message = self.read_message(&mut call).await?;
+                // While this waits, the caller may fill HTTP/2's buffers with a whole window.
+                let mut window = self.api.scheduler().budget().charge();
+                if messages.capacity() == 0 {
+                    tokio::task::yield_now().await;
+                }
+                if messages.capacity() == 0 {
+                    window.grow_to(STREAM_WINDOW as usize)?;
+                }
+                messages.send((call, message)).await.ok();
+            }
+            Ok(())
+        };
+        tokio::select! {
+            ended = read => ended,
+            () = messages.closed() => Ok(()),
+        }
     }
 
     fn call(&self) -> Call {
@@ -120,11 +146,17 @@ impl Exchange {
     }
 }
 
-async fn compress(api: &Api, encoding: Option<Encoding>, mut framed: Chunks) -> Result<Chunks, Error> {
-    let Some(encoding) = encoding else { return Ok(framed) };
-    framed[0].advance(PREFIX);
-    let packed = Box::pin(encoding.deflate(api, framed)).await?;
-    Ok([Bytes::copy_from_slice(&prefix(true, packed.len())?), packed].into_iter().collect())
+/// Compresses a framed message if that pays. Each message says for itself whether it is compressed.
+async fn finish(call: &mut Call, encoding: Option<Encoding>, mut framed: Chunks) -> Result<Chunks, Error> {
+    if let Some(encoding) = encoding {
+        let mut plain = framed.clone();
+        plain[0].advance(PREFIX);
+        if let Some(packed) = Box::pin(encoding.deflate(call, &plain)).await? {
+            framed = [Bytes::copy_from_slice(&prefix(true, packed.len())?), packed].into_iter().collect();
+        }
+    }
+    call.finish(&mut framed);
+    Ok(framed)
 }
 
 fn response(reply: Reply, encoding: Option<Encoding>) -> Response<Reply> {

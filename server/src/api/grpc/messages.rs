@@ -9,6 +9,8 @@ use crate::api::reply::{ChunkWriter, Chunks};
 use crate::inference::{Error, MAX_TENSORS};
 
 pub const PREFIX: usize = 5;
+/// One byte decodes to at most 16, in a vector that is copied as it grows. Part of that is in the request's charge.
+pub const MESSAGE_GROWTH: usize = 20;
 
 pub fn prefix(compressed: bool, length: usize) -> Result<[u8; PREFIX], Error> {
     let length = u32::try_from(length)
@@ -69,16 +71,15 @@ pub async fn decode<M: Message + Default, T: Send + 'static>(
     raw_field: &[u32],
     convert: impl FnOnce(M) -> T + Send + 'static,
 ) -> Result<T, Error> {
-    /// One byte decodes to at most 16, in a vector that takes three times that while it grows. The budget
-    /// allows for 8 already.
-    const GROWTH: usize = 6;
+    /// What it keeps: one byte of a packed list may be eight of a tensor, but most are fewer.
+    const KEPT: usize = 6;
     let mut structured = 0;
     if message.len() > 2 * MAX_TENSORS {
         structured = structured_bytes(&message, raw_field)?;
-        call.charge.grow_to(structured * GROWTH)?;
+        call.charge.grow_to(structured * KEPT)?;
     }
     let step = move || M::decode(message).map(convert);
-    call.api.scheduler().compute(structured, step).await?.map_err(malformed)
+    call.read(structured, MESSAGE_GROWTH, step).await?.map_err(malformed)
 }
 
 fn structured_bytes(mut message: &[u8], raw_field: &[u32]) -> Result<usize, Error> {

@@ -13,8 +13,8 @@ use tonic::service::Routes;
 use tonic::{Code, Status};
 use tower::ServiceExt;
 
-pub use exchange::Exchange;
-pub use messages::{MessageWriter, decode};
+pub use exchange::{Exchange, STREAM_WINDOW};
+pub use messages::{MESSAGE_GROWTH, MessageWriter, decode};
 
 use super::body::BodyReader;
 use super::call::count_failure;
@@ -53,7 +53,8 @@ impl GrpcRoutes {
         self.api.authenticate(request.headers()).or_else(|error| if open() { Ok(()) } else { Err(error) })?;
         match path {
             v2::rpc::INFER => Exchange::new(self.api, request)?.unary(v2::rpc::infer).await,
-            v2::rpc::STREAM_INFER => Ok(Exchange::new(self.api, request)?.stream(v2::rpc::infer_in_stream)),
+            v2::rpc::STREAM_INFER => Ok(Exchange::new(self.api, request)?
+                .stream(|call, message| Box::pin(v2::rpc::infer_in_stream(call, message)))),
             _ if path.contains("SharedMemory") => Err(v2::shared_memory_refusal()),
             _ => match tensorflow::rpc::handler(path) {
                 Some(handler) => {
@@ -66,7 +67,7 @@ impl GrpcRoutes {
 
     async fn control(&self, request: Request<BodyReader>) -> Result<Response<Reply>, Error> {
         let (head, mut body) = request.into_parts();
-        let mut charge = self.api.scheduler().budget().charge();
+        let mut charge = self.api.scheduler().budget().request_charge();
         // Only reflection streams its requests. Reading the others here puts them under the read timeout.
         let body = if head.uri.path().starts_with("/grpc.reflection.") {
             tonic::body::Body::new(body.into_inner())

@@ -33,8 +33,6 @@ const LAST_SILENCE: Duration = Duration::from_secs(1);
 /// A record that is decrypted, and one that is not yet whole.
 const TLS_BUFFER: usize = 2 * (17 << 10);
 
-/// Windows large enough that a tensor never waits for an update.
-const STREAM_WINDOW: u32 = 4 << 20;
 const CONNECTION_WINDOW: u32 = 16 << 20;
 const MAX_FRAME: u32 = 32 << 10;
 const MAX_STREAMS: u32 = 1024;
@@ -48,7 +46,8 @@ pub async fn serve(
     let activity = Activity::default();
     let partial_frame = if protocol == Protocol::Grpc { MAX_FRAME as usize } else { 0 };
     let buffered = partial_frame + server.tls.as_ref().map_or(0, |_| TLS_BUFFER);
-    let socket = Socket::new(TcpStream::from_std(socket)?, activity.clone(), buffered);
+    let socket =
+        Socket::new(TcpStream::from_std(socket)?, activity.clone(), buffered, api.scheduler().budget());
     let socket = match &server.tls {
         None => Either::Left(socket),
         Some(tls) => {
@@ -74,7 +73,7 @@ pub async fn serve(
         Protocol::Grpc => {
             let service = service_fn(move |request| answer_grpc(server, request, activity.busy()));
             let connection = http2::Builder::new(TokioExecutor::new())
-                .initial_stream_window_size(STREAM_WINDOW)
+                .initial_stream_window_size(grpc::STREAM_WINDOW)
                 .initial_connection_window_size(CONNECTION_WINDOW)
                 .max_frame_size(MAX_FRAME)
                 .max_concurrent_streams(MAX_STREAMS)
@@ -96,7 +95,7 @@ async fn answer_http(
     let request = request.map(|body| BodyReader::new(server.api, body, busy.activity().clone()));
     let answer = AssertUnwindSafe(server.http.answer(request)).catch_unwind().await;
     let mut response = answer.unwrap_or_else(|_| rest::error_response(&Error::from(ScheduleError::Panicked)));
-    response.body_mut().track(busy.activity(), server.api.scheduler().budget());
+    response.body_mut().track(busy.activity());
     if busy.activity().is_retiring() {
         response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     }
@@ -114,7 +113,7 @@ fn answer_grpc(
         let answer = AssertUnwindSafe(server.grpc.answer(request)).catch_unwind().await;
         let mut response =
             answer.unwrap_or_else(|_| grpc::error_response(Error::from(ScheduleError::Panicked)));
-        response.body_mut().track(busy.activity(), server.api.scheduler().budget());
+        response.body_mut().track(busy.activity());
         Ok(response)
     })
 }

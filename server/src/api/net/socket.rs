@@ -1,4 +1,4 @@
-//! A connection's socket. It notes its traffic, and sleeps through the arrival of a large body.
+//! A connection's socket. It notes its traffic, answers for the connection's buffers, and sleeps through the arrival of a large body.
 
 use std::io::{self, IoSlice};
 use std::os::fd::AsFd;
@@ -14,6 +14,7 @@ use tokio_util::io::poll_read_buf;
 
 use super::Activity;
 use crate::engine::set_receive_low_water;
+use crate::scheduler::{Budget, Charge};
 
 /// Waiting for less saves too little. Waiting for more would leave the reading until the sending is over.
 const LEAST_AWAITED: usize = 32 << 10;
@@ -21,7 +22,17 @@ const MOST_AWAITED: usize = 192 << 10;
 /// The longest that expected bytes are awaited. They may never come, as when a call is cancelled.
 const PATIENCE: Duration = Duration::from_millis(3);
 
+/// The layers above grow their buffers to fit what they are handed in a row, and keep them. So a connection reads
+/// no more than this at a time, unless the budget has room for it to be wide.
+const NARROW_READ: usize = 16 << 10;
+const NARROW_BYTES: usize = 48 << 10;
+const WIDE_BYTES: usize = 768 << 10;
+/// Connections become wide only while less than this part of the budget is in use.
+const WIDE_SHARE: usize = 16;
+
 pub struct Socket {
+    budget: &'static Budget,
+    buffers: Charge,
     stream: TcpStream,
     activity: Activity,
     /// The most that the layers above may have read already of the bytes that they expect.
@@ -36,8 +47,17 @@ pub struct Socket {
 }
 
 impl Socket {
-    pub fn new(stream: TcpStream, activity: Activity, buffered_above: usize) -> Self {
+    pub fn new(
+        stream: TcpStream,
+        activity: Activity,
+        buffered_above: usize,
+        budget: &'static Budget,
+    ) -> Self {
+        let mut buffers = budget.charge();
+        buffers.set(NARROW_BYTES);
         Self {
+            budget,
+            buffers,
             stream,
             activity,
             buffered_above,
@@ -48,10 +68,27 @@ impl Socket {
         }
     }
 
+    fn is_wide(&self) -> bool {
+        self.buffers.bytes() == WIDE_BYTES
+    }
+
+    fn widen(&mut self) {
+        if !self.is_wide() && self.budget.used() < self.budget.size() / WIDE_SHARE {
+            self.buffers.grow_to(WIDE_BYTES).ok();
+        }
+    }
+
     /// HTTP/2 and TLS ask for one small frame at a time, which would take a system call for each.
     fn read_buffered(&mut self, context: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        if !self.is_wide() && buffer.remaining() > NARROW_READ {
+            let mut part = ReadBuf::new(buffer.initialize_unfilled_to(NARROW_READ));
+            ready!(Pin::new(&mut self.stream).poll_read(context, &mut part))?;
+            let read = part.filled().len();
+            buffer.advance(read);
+            return Poll::Ready(Ok(()));
+        }
         if self.ahead.is_empty() {
-            if self.buffered_above == 0 || self.activity.expected() < LEAST_AWAITED {
+            if !self.is_wide() || self.buffered_above == 0 || self.activity.expected() < LEAST_AWAITED {
                 self.ahead = BytesMut::new();
                 return Pin::new(&mut self.stream).poll_read(context, buffer);
             }
@@ -90,9 +127,12 @@ impl AsyncRead for Socket {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        // HTTP/2 would read a whole window into buffers that no budget counts, and keep them. Giving way lets
-        // the calls take their bytes or refuse them.
-        if self.buffered_above > 0 && self.unbroken >= MOST_AWAITED {
+        if self.unbroken >= NARROW_READ {
+            self.widen();
+        }
+        // HTTP/2 would read a whole window into its buffers. Giving way lets the calls take their bytes or refuse them.
+        if self.buffered_above > 0 && self.unbroken >= if self.is_wide() { MOST_AWAITED } else { NARROW_READ }
+        {
             self.unbroken = 0;
             context.waker().wake_by_ref();
             return Poll::Pending;

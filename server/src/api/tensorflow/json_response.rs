@@ -8,7 +8,7 @@ use smallvec::{SmallVec, smallvec};
 use super::json_request::Form;
 use super::names;
 use crate::inference::{Error, Response};
-use crate::tensor::json::{write_elements, write_string};
+use crate::tensor::json::{self, write_elements, write_string};
 use crate::tensor::{DataType, Tensor};
 
 /// An empty tensor still takes a pair of brackets for each of its rows, and no other limit counts those.
@@ -23,7 +23,7 @@ struct Column<'a> {
 
 /// Roughly the bytes that [`write_predictions`] produces.
 pub fn text_size(response: &Response) -> usize {
-    response.outputs.iter().map(|output| 3 * output.tensor.data().len()).sum()
+    response.outputs.iter().map(|output| json::text_size(&output.tensor)).sum()
 }
 
 pub fn write_predictions(response: &Response, form: Form) -> Result<Vec<u8>, Error> {
@@ -42,7 +42,7 @@ pub fn write_predictions(response: &Response, form: Form) -> Result<Vec<u8>, Err
             rest: tensor.clone().reshaped(smallvec![tensor.len() as i64])?,
         });
     }
-    let mut out = Vec::with_capacity(64 + text_size(response));
+    let mut out = Vec::with_capacity(64 + text_size(response) / 4 * 5);
     match form {
         Form::Columns => {
             out.extend_from_slice(b"{\"outputs\":");

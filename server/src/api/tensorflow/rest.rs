@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 
 use super::tasks::{self, Method, Task};
 use super::{describe, json_request, json_response, names};
+use crate::api::call::JSON_GROWTH;
 use crate::api::http::JSON;
 use crate::api::reply::Chunks;
 use crate::api::v2::rest::{ModelPath, json_text};
@@ -66,10 +67,10 @@ async fn predict(call: &mut Call, resolved: Resolved, body: Bytes) -> Result<Vec
         .map(|index| &resolved.servable.interface.outputs[index]);
     let outputs =
         only.map(|field| RequestedOutput { name: field.name.clone(), classes: None }).into_iter().collect();
-    let response = call.submit(resolved, Request { inputs, outputs, ..Request::default() }).await?;
-    let size = json_response::text_size(&response);
-    call.charge.grow_to(size)?;
-    call.api.scheduler().compute(size, move || json_response::write_predictions(&response, form)).await?
+    let request = Request { inputs, outputs, answered_as_text: true, ..Request::default() };
+    let response = call.submit(resolved, request).await?;
+    call.write(json_response::text_size(&response), move || json_response::write_predictions(&response, form))
+        .await?
 }
 
 async fn read<T: Send + 'static>(
@@ -79,7 +80,7 @@ async fn read<T: Send + 'static>(
     parse: fn(&[u8], &Interface) -> Result<T, Error>,
 ) -> Result<T, Error> {
     let servable = resolved.servable.clone();
-    call.api.scheduler().compute(body.len(), move || parse(&json_text(&body)?, &servable.interface)).await?
+    call.read(body.len(), JSON_GROWTH, move || parse(&json_text(&body)?, &servable.interface)).await?
 }
 
 type Shared = State<&'static Api>;

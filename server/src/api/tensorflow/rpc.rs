@@ -14,7 +14,7 @@ use super::tasks::{self, Method, Task};
 use super::tensors::{Abridged, Named};
 use super::{describe, expand, names};
 use crate::api::Call;
-use crate::api::grpc::{Exchange, MessageWriter, decode};
+use crate::api::grpc::{Exchange, MESSAGE_GROWTH, MessageWriter, decode};
 use crate::api::reply::{Chunks, Reply};
 use crate::api::v2::check_count;
 use crate::inference::{self, Error, Request, RequestedOutput, Target};
@@ -140,8 +140,7 @@ impl Run {
 
         let head = head(describe::spec(&response.servable, spec.signature()));
         let work = response.outputs.iter().map(|output| Named::work(&output.tensor)).sum();
-        call.charge.grow_to(work)?;
-        call.api.scheduler().compute(work, move || write_tensors(&head, &response, &fetches)).await?
+        call.write(work, move || write_tensors(&head, &response, &fetches)).await?
     }
 }
 
@@ -233,7 +232,7 @@ async fn run_tasks(
         let specs: Vec<_> =
             asked.iter().map(|(spec, _)| Some(describe::spec(&servable, spec.signature()))).collect();
         let read = move || Examples::from_proto(input, &servable.interface.inputs);
-        let examples = call.api.scheduler().compute(size, read).await??;
+        let examples = call.read(size, MESSAGE_GROWTH, read).await??;
         tasks::run(call, resolved, examples, tasks, move |outcomes| {
             write(specs.into_iter().zip(outcomes).collect())
         })

@@ -82,10 +82,9 @@ pub async fn run<T: Send + 'static>(
     // Each score becomes a `Class` with its own copy of a label.
     let size = response.outputs.iter().map(|output| output.tensor.len() * 2 * size_of::<Class>()).sum();
     check_size(call.api, size).map_err(|error| error.within("with a label for each score"))?;
-    call.charge.grow_to(size)?;
     let present =
         move || write(tasks.iter().map(|task| outcome(task, &response, count)).collect::<Result<_, _>>()?);
-    call.api.scheduler().compute(size, present).await?
+    call.write(size, present).await?
 }
 
 fn outcome(task: &Task, response: &Response, examples: usize) -> Result<Outcome, Error> {

@@ -6,7 +6,7 @@ use super::json_request::{ResponseForm, read_tensors};
 use crate::api::reply::{ChunkWriter, Chunks};
 use crate::inference::{Error, ExpectedAnswer, Output, Response};
 use crate::tensor::DataType;
-use crate::tensor::json::{Reader, read_tensor, write_array, write_shape, write_string};
+use crate::tensor::json::{Reader, read_tensor, text_size, write_array, write_shape, write_string};
 
 pub struct JsonResponse {
     pub chunks: Chunks,
@@ -25,14 +25,14 @@ impl ResponseForm {
             .outputs
             .iter()
             .filter(|output| !self.is_binary(output))
-            .map(|output| 2 * output.tensor.data().len() + 6 * output.tensor.len())
+            .map(|output| text_size(&output.tensor))
             .sum()
     }
 }
 
 pub fn write(response: &Response, form: &ResponseForm) -> Result<JsonResponse, Error> {
     let mut writer =
-        ChunkWriter::with_capacity(128 + 128 * response.outputs.len() + form.text_size(response));
+        ChunkWriter::with_capacity(128 + 128 * response.outputs.len() + form.text_size(response) / 4 * 5);
     let out = &mut writer.buffer;
     out.push(b'{');
     if let Some(id) = &form.id {

@@ -17,10 +17,11 @@ use serde::de::IgnoredAny;
 
 use super::json_request::{self, JsonRequest, ResponseForm};
 use super::{control, describe, json_response};
+use crate::api::call::JSON_GROWTH;
 use crate::api::http::JSON;
 use crate::api::reply::Chunks;
 use crate::api::{Api, Call};
-use crate::inference::{Error, ErrorKind, Input, Request, Target};
+use crate::inference::{self, Error, ErrorKind, Input, Request, Target};
 use crate::lifecycle::interface::Interface;
 use crate::repository::text;
 use crate::tensor::{Shape, StringsBuilder, Tensor, fill_dynamic};
@@ -44,18 +45,20 @@ pub async fn infer(
     headers: &HeaderMap,
     mut body: Bytes,
 ) -> Result<Response<Chunks>, Error> {
-    let scheduler = call.api.scheduler();
-    let JsonRequest { request, form } = match json_length(headers, body.len())? {
-        Some(0) => Box::pin(raw_request(call.api, target, body)).await?,
+    let (answer, form) = match json_length(headers, body.len())? {
+        Some(0) => (
+            Box::pin(infer_raw(call, target, body)).await?,
+            ResponseForm { binary: true, ..ResponseForm::default() },
+        ),
         length => {
             let binary = length.map_or_else(Bytes::new, |length| body.split_off(length));
-            scheduler.compute(body.len(), move || json_request::read(&json_text(&body)?, binary)).await??
+            let (size, read) = (body.len(), move || json_request::read(&json_text(&body)?, binary));
+            let JsonRequest { mut request, form } = call.read(size, JSON_GROWTH, read).await??;
+            request.answered_as_text = !form.binary && !form.binary_outputs.contains(&Some(true));
+            (call.infer(target, request).await?, form)
         }
     };
-    let answer = call.infer(target, request).await?;
-    let text_size = form.text_size(&answer);
-    call.charge.grow_to(text_size)?;
-    let written = scheduler.compute(text_size, move || json_response::write(&answer, &form)).await??;
+    let written = call.write(form.text_size(&answer), move || json_response::write(&answer, &form)).await??;
 
     let mut response = Response::new(written.chunks);
     let headers = response.headers_mut();
@@ -93,12 +96,11 @@ fn json_length(headers: &HeaderMap, body: usize) -> Result<Option<usize>, Error>
 }
 
 /// With no JSON at all, the body is the data of the model's only input.
-async fn raw_request(api: &Api, target: Target<'_>, body: Bytes) -> Result<JsonRequest, Error> {
-    let servable = api.inference.catalog.resolve(target.model, target.selector(), None).await?.servable;
-    let input = raw_input(&servable.interface, body)
+async fn infer_raw(call: &mut Call, target: Target<'_>, body: Bytes) -> Result<inference::Response, Error> {
+    let resolved = call.resolve(target).await?;
+    let input = raw_input(&resolved.servable.interface, body)
         .map_err(|error| error.within("with Inference-Header-Content-Length 0"))?;
-    let request = Request { inputs: vec![input], ..Request::default() };
-    Ok(JsonRequest { request, form: ResponseForm { binary: true, ..ResponseForm::default() } })
+    call.submit(resolved, Request { inputs: vec![input], ..Request::default() }).await
 }
 
 fn raw_input(interface: &Interface, body: Bytes) -> Result<Input, Error> {

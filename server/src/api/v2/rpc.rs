@@ -37,11 +37,11 @@ pub async fn infer(call: &mut Call, message: Bytes) -> Result<Chunks, Error> {
 }
 
 /// A request's failure is a message in the stream, which goes on.
-pub async fn infer_in_stream(mut call: Call, message: Bytes) -> Result<Chunks, Error> {
+pub async fn infer_in_stream(call: &mut Call, message: Bytes) -> Result<Chunks, Error> {
     // Clients count a request as done when they see this.
     let last = InferParameter { parameter_choice: Some(ParameterChoice::BoolParam(true)) };
     let (parameters, mut id) = ([("triton_final_response".to_owned(), last)].into(), String::new());
-    match answer(&mut call, message, &mut id).await {
+    match answer(call, message, &mut id).await {
         Ok((head, response)) => {
             let head = ModelInferResponse { parameters, ..head };
             let length = response_length(&head, &response);

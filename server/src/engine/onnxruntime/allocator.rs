@@ -1,4 +1,4 @@
-//! Memory for the engine's tensors, aligned inside plain `malloc` blocks.
+//! Memory for the engine's tensors, metered, and aligned inside plain `malloc` blocks.
 //!
 //! ONNX Runtime's own allocator calls `posix_memalign`. Before glibc 2.38, the scraps that this cuts off keep a
 //! freed block from serving the next request of its size, and the heap grows to 15 times the tensor.
@@ -12,12 +12,20 @@ use ort::memory::MemoryInfo;
 use ort::sys::{OrtAllocator, OrtMemoryInfo};
 use ort::{AsPointer, Error, api};
 
+use crate::engine::meter;
+
 /// Kernels expect this alignment, and may read nearly this far past the end.
 const ALIGNMENT: usize = 64;
 
 /// The engine expects an allocator that is out of memory to throw, so the call must be able to unwind.
 type Throwing = unsafe extern "system-unwind" fn(*mut OrtAllocator, usize) -> *mut c_void;
 type Declared = unsafe extern "system" fn(*mut OrtAllocator, usize) -> *mut c_void;
+
+/// Lies just before a block's data.
+struct Header {
+    block: *mut c_void,
+    counted: usize,
+}
 
 #[repr(C)]
 struct Allocator {
@@ -47,10 +55,11 @@ pub fn register(environment: &Environment) -> ort::Result<()> {
 }
 
 unsafe extern "system-unwind" fn allocate(this: *mut OrtAllocator, size: usize) -> *mut c_void {
-    // SAFETY: `this` is what `register` gave. `malloc` aligns to at least a pointer, so the block has room for
-    // its own address just before the data.
+    // SAFETY: `this` is what `register` gave. `malloc` aligns to two pointers, so the block has room for the
+    // header.
     unsafe {
-        let block = libc::malloc(size.saturating_add(2 * ALIGNMENT));
+        let counted = meter::take(size);
+        let block = counted.map_or(ptr::null_mut(), |_| libc::malloc(size.saturating_add(2 * ALIGNMENT)));
         if block.is_null() {
             // Rust cannot throw `bad_alloc`, but the engine's allocator does when asked for the impossible.
             let standard = (*this.cast::<Allocator>()).standard;
@@ -58,15 +67,19 @@ unsafe extern "system-unwind" fn allocate(this: *mut OrtAllocator, size: usize) 
             return throw.map_or(block, |throw| throw(standard, isize::MAX as usize));
         }
         let data = block.byte_add(ALIGNMENT - block.addr() % ALIGNMENT);
-        data.cast::<*mut c_void>().sub(1).write(block);
+        data.cast::<Header>().sub(1).write(Header { block, counted: counted.unwrap_or(0) });
         data
     }
 }
 
 unsafe extern "system" fn free(_: *mut OrtAllocator, data: *mut c_void) {
     if !data.is_null() {
-        // SAFETY: `data` came from `allocate`, which put the block's address before it.
-        unsafe { libc::free(data.cast::<*mut c_void>().sub(1).read()) }
+        // SAFETY: `data` came from `allocate`, which put the header before it.
+        unsafe {
+            let Header { block, counted } = data.cast::<Header>().sub(1).read();
+            meter::give_back(counted);
+            libc::free(block);
+        }
     }
 }
 

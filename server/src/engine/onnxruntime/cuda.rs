@@ -15,8 +15,8 @@ use parking_lot::{Condvar, Mutex};
 
 use super::run::SharedSession;
 use super::value::check;
-use crate::engine::graph::Graph;
 use crate::engine::{Interrupt, Outputs, RunError, Session};
+use crate::graph::Graph;
 use crate::tensor::Tensor;
 
 /// Opens `count` sessions on the first visible GPU, or fails. It never settles for the CPU.

@@ -17,9 +17,9 @@ use ort::session::builder::SessionBuilder;
 
 use self::helpers::Helpers;
 use super::Session;
-use super::graph::Graph;
 use super::library::Library;
 use super::messages::{is_out_of_memory, without_folder};
+use crate::graph::Graph;
 
 const LIBRARY: Library = Library {
     title: "ONNX Runtime",

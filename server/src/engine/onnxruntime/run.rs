@@ -18,8 +18,8 @@ use smallvec::{SmallVec, smallvec};
 
 use super::helpers::Helpers;
 use super::value::{Value, check};
-use crate::engine::graph::Graph;
-use crate::engine::{Interrupt, Outputs, Port, RunError, Session};
+use crate::engine::{Interrupt, Outputs, RunError, Session};
+use crate::graph::{Graph, Port};
 use crate::tensor::{DataType, Tensor};
 
 /// A shorter run is over before a helper could be sent to rest.

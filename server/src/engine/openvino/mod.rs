@@ -16,9 +16,9 @@ use parking_lot::Mutex;
 
 use self::api::{Error, Owned, check, take_string};
 use super::Session;
-use super::graph::{Graph, integer_uses};
 use super::library::Library;
 use super::messages::{is_out_of_memory, without_folder};
+use crate::graph::{Graph, Parsed};
 
 const LIBRARY: Library = Library {
     title: "OpenVINO",
@@ -78,8 +78,12 @@ unsafe extern "C" fn log(message: *const c_char) {
     tracing::debug!("{}", unsafe { CStr::from_ptr(message) }.to_string_lossy());
 }
 
-/// Compiles a model. Inputs that have a default leave `graph`, since OpenVINO makes constants of them.
-pub fn open(path: &Path, graph: &mut Graph, settings: Settings) -> Result<Box<dyn Session>, Failure> {
+pub fn open(
+    path: &Path,
+    parsed: Parsed,
+    graph: &mut Graph,
+    settings: Settings,
+) -> Result<Box<dyn Session>, Failure> {
     let core = core()?;
     // Asked for BF16 here, OpenVINO would run at FP32 and say nothing.
     if settings.precision == Precision::Bf16 && !core.has_bf16 {
@@ -87,11 +91,10 @@ pub fn open(path: &Path, graph: &mut Graph, settings: Settings) -> Result<Box<dy
                        or a machine with AVX512-BF16 or AMX";
         return Err(Failure::new(Reason::RuntimeUnavailable, message));
     }
-    graph.inputs.retain(|port| !port.optional);
-    let integers = integer_uses(path, &graph.inputs)?;
-    let mut load = || {
-        limits::check_graph(graph, &integers)?;
-        run::Requests::new(compile(core, path, settings)?, graph, &integers)
+    let load = || {
+        let integers = limits::check_graph(&parsed, graph)?;
+        drop(parsed);
+        run::Requests::new(compile(core, path, settings)?, graph, integers)
     };
     Ok(Box::new(load().map_err(|error| load_failure(&error, path))?))
 }

@@ -6,11 +6,15 @@ use openvino_sys as sys;
 use parking_lot::Mutex;
 
 use super::api::{Error, Owned, check};
-use super::limits::IntegerRange;
 use super::{Compiled, c_string, value};
-use crate::engine::graph::{Graph, IntegerUse};
 use crate::engine::{Interrupt, Outputs, RunError, Session};
+use crate::graph::{Graph, IntegerGuard};
 use crate::tensor::{DataType, Tensor};
+
+/// How often a run looks whether it should stop.
+const WATCH_MILLISECONDS: i64 = 20;
+/// A request keeps its outputs' buffers, so one that gave more than this is not used again.
+const KEPT_OUTPUT_BYTES: usize = 16 << 20;
 
 type Request = Owned<sys::ov_infer_request_t>;
 
@@ -20,17 +24,17 @@ pub struct Requests {
     compiled: Compiled,
     inputs: Vec<Input>,
     outputs: Vec<(CString, DataType)>,
+    integers: IntegerGuard,
 }
 
 struct Input {
     name: String,
     c_name: CString,
-    range: IntegerRange,
 }
 
 impl Requests {
     /// Checks that the engine kept every port, and fills in the shapes of outputs that it could infer.
-    pub fn new(compiled: Compiled, graph: &mut Graph, integers: &[IntegerUse]) -> Result<Self, Error> {
+    pub fn new(compiled: Compiled, graph: &mut Graph, integers: IntegerGuard) -> Result<Self, Error> {
         let (mut inputs, mut outputs) = (Vec::new(), Vec::new());
         for port in &graph.inputs {
             let name = c_string(&*port.name)?;
@@ -40,11 +44,7 @@ impl Requests {
                     sys::ov_compiled_model_input_by_name(compiled.ptr(), name.as_ptr(), out)
                 })?;
             }
-            inputs.push(Input {
-                name: port.name.clone(),
-                c_name: name,
-                range: IntegerRange::of(integers, &port.name),
-            });
+            inputs.push(Input { name: port.name.clone(), c_name: name });
         }
         for port in &mut graph.outputs {
             let name = c_string(&*port.name)?;
@@ -59,7 +59,7 @@ impl Requests {
             }
             outputs.push((name, port.datatype));
         }
-        Ok(Self { idle: Mutex::default(), compiled, inputs, outputs })
+        Ok(Self { idle: Mutex::default(), compiled, inputs, outputs, integers })
     }
 
     fn take(&self) -> Result<Request, Error> {
@@ -86,18 +86,17 @@ impl Requests {
 }
 
 impl Session for Requests {
-    /// No run is interrupted: a model that could run for ever was refused at load.
     fn run(
         &self,
         inputs: &[Option<Tensor>],
         outputs: &[usize],
-        _: Option<&Interrupt>,
+        interrupt: Option<&Interrupt>,
     ) -> Result<Outputs, RunError> {
+        self.integers.check(inputs).map_err(RunError::Rejected)?;
         let request = self.take()?;
-        for (slot, Input { name, c_name, range }) in self.inputs.iter().enumerate() {
+        for (slot, Input { name, c_name }) in self.inputs.iter().enumerate() {
             let tensor = inputs.get(slot).and_then(Option::as_ref);
             let tensor = tensor.ok_or_else(|| RunError::Rejected(format!("'{name}' is missing")))?;
-            range.check(name, tensor)?;
             // SAFETY: the request keeps the pointer past this call, but each run first replaces every input.
             unsafe {
                 let value = value::lend(tensor)?;
@@ -109,11 +108,22 @@ impl Session for Requests {
         // SAFETY: this thread alone has the request, and the inputs outlive the wait.
         unsafe {
             check(sys::ov_infer_request_start_async(request.ptr()))?;
-            check(sys::ov_infer_request_wait(request.ptr()))?;
+            loop {
+                match sys::ov_infer_request_wait_for(request.ptr(), WATCH_MILLISECONDS) {
+                    sys::ov_status_e::RESULT_NOT_READY if interrupt.is_some_and(Interrupt::has_fired) => {
+                        sys::ov_infer_request_cancel(request.ptr());
+                    }
+                    sys::ov_status_e::RESULT_NOT_READY => {}
+                    status => break check(status)?,
+                }
+            }
         }
-        let tensors = outputs.iter().map(|&index| self.output(&request, index)).collect::<Result<_, _>>()?;
+        let tensors: Outputs =
+            outputs.iter().map(|&index| self.output(&request, index)).collect::<Result<_, _>>()?;
         // A request that failed is dropped instead, with whatever state the failure left in it.
-        self.idle.lock().push(request);
+        if tensors.iter().all(|tensor| tensor.data().len() <= KEPT_OUTPUT_BYTES) {
+            self.idle.lock().push(request);
+        }
         Ok(tensors)
     }
 }

@@ -3,7 +3,7 @@
 use baton_proto::inference::{DataType as ConfigType, ModelConfig, ModelTensorReshape};
 use baton_rollout::{Failure, Reason};
 
-use crate::engine::{Model, Port};
+use crate::graph::{Graph, Port};
 use crate::lifecycle::interface::{Field, Interface, Reshape};
 use crate::tensor::{DataType, Shape};
 
@@ -29,7 +29,7 @@ macro_rules! declared {
     };
 }
 
-pub fn build(model: &Model, config: Option<&ModelConfig>) -> Result<Interface, Failure> {
+pub fn build(model: &Graph, config: Option<&ModelConfig>) -> Result<Interface, Failure> {
     let absent = ModelConfig::default();
     let config = config.unwrap_or(&absent);
     let (declared_inputs, declared_outputs) = (declared!(config.input), declared!(config.output));
@@ -62,7 +62,7 @@ pub fn build(model: &Model, config: Option<&ModelConfig>) -> Result<Interface, F
     Ok(Interface { inputs: inputs.into(), outputs: outputs.into(), batched, max_batch_size })
 }
 
-fn looks_batched(model: &Model) -> bool {
+fn looks_batched(model: &Graph) -> bool {
     let dynamic = |port: &Port| port.shape.as_ref().is_some_and(|shape| shape.first() == Some(&-1));
     let mut required = model.inputs.iter().filter(|port| !port.optional).peekable();
     required.peek().is_some()
@@ -89,8 +89,18 @@ fn fields(ports: &[Port], declared: &[Declared<'_>], batched: bool) -> Result<Ve
         return Err(format!("'{}' is not in the graph, which has {known:?}", unknown.name));
     }
     let field = |(slot, port): (usize, &Port)| {
-        let Port { name, datatype, shape, symbols, optional, .. } = port.clone();
-        let mut field = Field { name, datatype, shape, symbols, optional, slot, reshape: None, labels: None };
+        let Port { name, datatype, shape, symbols, implied, optional, .. } = port.clone();
+        let mut field = Field {
+            name,
+            datatype,
+            shape,
+            symbols,
+            implied: None,
+            optional,
+            slot,
+            reshape: None,
+            labels: None,
+        };
         let own = declared.iter().find(|declared| declared.name == port.name);
         let batched = batched && !optional;
         let fixed_first = field.shape.as_ref().is_some_and(|shape| shape.first() != Some(&-1));
@@ -103,6 +113,12 @@ fn fields(ports: &[Port], declared: &[Declared<'_>], batched: bool) -> Result<Ve
         if let Some(own) = own {
             apply(own, batched, &mut field).map_err(|problem| format!("'{}' {problem}", port.name))?;
         }
+        field.implied = match (&field.shape, implied.filter(|_| field.reshape.is_none())) {
+            (Some(own), Some(implied)) if own.len() == implied.len() => Some(
+                own.iter().zip(implied).map(|(&own, implied)| if own < 0 { implied } else { own }).collect(),
+            ),
+            (own, _) => own.clone(),
+        };
         Ok(field)
     };
     ports.iter().enumerate().map(field).collect()

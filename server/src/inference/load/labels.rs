@@ -21,7 +21,7 @@ pub struct Misfit {
 /// a title row would shift them all.
 pub fn assign(interface: &mut Interface, labels: &Labels) -> Option<Misfit> {
     let batched = interface.batched;
-    let classes = |output: &Field| class_count(output.shape.as_ref()?.get(usize::from(batched)..)?);
+    let classes = |output: &Field| class_count(output.implied.as_ref()?.get(usize::from(batched)..)?);
     let misfit = |output: &Field, names: &[String], numbered| {
         let classes = classes(output).filter(|&classes| classes != names.len())?;
         Some(Misfit { output: output.name.clone(), classes, labels: names.len(), numbered })

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use crate::engine::{Inputs, Interrupt, Model, Outputs};
+use crate::engine::{Inputs, Interrupt, Outputs};
 use crate::inference::Input;
 use crate::lifecycle::Servable;
 use crate::lifecycle::interface::{Field, Interface};
+use crate::scheduler::BoundedSession;
 use crate::tensor::{DataType, Number, Shape, StringsBuilder, Tensor, element_count, with_number};
 
 /// A loop may never end on made-up values.
@@ -38,17 +39,36 @@ pub struct Accepted {
     pub answer: Outputs,
 }
 
+impl Accepted {
+    /// Where every row has the same shape, this answer shows the sizes that the graph's rules could not.
+    pub fn settle_shapes(&self, interface: &mut Interface) {
+        let is_fixed = |shape: &Shape| shape.iter().skip(1).all(|&size| size >= 0);
+        if !interface.batched
+            || !interface.required_inputs().all(|it| it.implied.as_ref().is_some_and(is_fixed))
+        {
+            return;
+        }
+        let unshaped = interface.outputs.iter_mut().zip(&self.answer).filter(|it| it.0.reshape.is_none());
+        for (output, answer) in unshaped {
+            output.implied = Some(answer.shape().into());
+        }
+    }
+}
+
 /// Runs the model on made-up inputs until it takes some, which also warms it. An engine may take values
 /// that mean nothing, such as a mask of 2, and answer NaN; those count only if no others do better.
-pub fn accepted_inputs(model: &Model, interface: &Interface) -> Option<Accepted> {
+pub fn accepted_inputs(
+    session: &BoundedSession,
+    interface: &Interface,
+    varying_cost: bool,
+) -> Option<Accepted> {
     let outputs: Vec<_> = interface.outputs.iter().map(|output| output.slot).collect();
-    let varying = model.traits.varying_cost.is_some();
-    let mut taken = RECIPES[..if varying { 2 } else { RECIPES.len() }].iter().filter_map(|&recipe| {
+    let mut taken = RECIPES[..if varying_cost { 2 } else { RECIPES.len() }].iter().filter_map(|&recipe| {
         let inputs = recipe.engine_inputs(interface, 0, 1.0)?;
-        let run = if varying {
-            Interrupt::after(TIME_LIMIT, |interrupt| model.session.run(&inputs, &outputs, Some(interrupt)))
+        let run = if varying_cost {
+            Interrupt::after(TIME_LIMIT, |interrupt| session.run_now(&inputs, &outputs, Some(interrupt)))
         } else {
-            model.session.run(&inputs, &outputs, None)
+            session.run_now(&inputs, &outputs, None)
         };
         run.ok().map(|answer| Accepted { recipe, inputs, outputs: outputs.clone(), answer })
     });
@@ -92,7 +112,7 @@ impl Recipe {
             (0, _) => 1,
             _ => self.length,
         };
-        field.shape.as_deref().unwrap_or(&[-1]).iter().enumerate().map(size).collect()
+        field.implied.as_deref().unwrap_or(&[-1]).iter().enumerate().map(size).collect()
     }
 
     /// Floats fall between 0 and `scale`.

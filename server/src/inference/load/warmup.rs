@@ -9,7 +9,7 @@ use baton_rollout::{Failure, Reason};
 use bytes::Bytes;
 
 use super::made_up::{Accepted, Recipe};
-use crate::inference::{Error, Input, Output, Request, infer_blocking};
+use crate::inference::{Error, ErrorKind, Input, Output, Request, infer_blocking};
 use crate::lifecycle::Servable;
 use crate::scheduler::Work;
 use crate::tensor::{DataType, Number, Shape, Tensor, Tolerance, element_count, with_number};
@@ -32,13 +32,7 @@ pub struct ExpectedAnswer {
 
 /// Times a few runs, so that the first requests of a short model already stay on their connection's thread.
 pub fn measure(servable: &Servable, accepted: Accepted) {
-    let work = Work {
-        inputs: accepted.inputs,
-        outputs: accepted.outputs.into(),
-        rows: None,
-        deadline: None,
-        priority: 0,
-    };
+    let work = Work { inputs: accepted.inputs, outputs: accepted.outputs.into(), ..Work::default() };
     for _ in 0..3 {
         if !servable.runner.run_blocking(&work).is_ok_and(|done| done.computed < Duration::from_millis(2)) {
             return;
@@ -49,8 +43,8 @@ pub fn measure(servable: &Servable, accepted: Accepted) {
 /// Runs `config.pbtxt`'s warm-up requests and the version's samples, and checks the expected answers.
 pub fn replay(servable: &Servable, format: SampleFormat) -> Result<(), Failure> {
     for warmup in servable.bundle.config.iter().flat_map(|config| &config.model_warmup) {
-        let failed = |error| {
-            Failure::new(Reason::WarmupFailed, format!("model_warmup '{}' failed: {error}", warmup.name))
+        let failed = |error: Error| {
+            Failure::new(reason_for(&error), format!("model_warmup '{}' failed: {error}", warmup.name))
         };
         let request = configured_request(servable, warmup).map_err(failed)?;
         for _ in 0..warmup.count.max(1) {
@@ -63,7 +57,7 @@ pub fn replay(servable: &Servable, format: SampleFormat) -> Result<(), Failure> 
         };
         let outputs = (format.request)(&sample.request)
             .and_then(|request| infer_blocking(servable, request))
-            .map_err(|error| failed(Reason::WarmupFailed, &format_args!("failed: {error}")))?;
+            .map_err(|error| failed(reason_for(&error), &format_args!("failed: {error}")))?;
         if let Some(expected) = &sample.expected {
             let expected = (format.answer)(expected).map_err(|error| {
                 failed(
@@ -77,6 +71,14 @@ pub fn replay(servable: &Servable, format: SampleFormat) -> Result<(), Failure> 
         }
     }
     Ok(())
+}
+
+/// A lack of memory may pass, so the load is tried again.
+fn reason_for(error: &Error) -> Reason {
+    match error.kind {
+        ErrorKind::Overloaded | ErrorKind::TooLarge => Reason::InsufficientMemory,
+        _ => Reason::WarmupFailed,
+    }
 }
 
 fn configured_request(servable: &Servable, warmup: &ModelWarmup) -> Result<Request, Error> {

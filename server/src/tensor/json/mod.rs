@@ -8,7 +8,7 @@ mod writer;
 
 pub use elements::{read_tensor, read_tensor_with};
 pub use reader::{JsonError, Reader};
-pub use writer::{write_array, write_elements, write_shape, write_string};
+pub use writer::{element_text_size, text_size, write_array, write_elements, write_shape, write_string};
 
 #[cfg(test)]
 mod tests;

@@ -2,18 +2,37 @@
 
 use half::{bf16, f16};
 
-use crate::tensor::{Tensor, with_number};
+use crate::tensor::{DataType, Tensor, with_number};
 
 /// A BYTES element that JSON cannot hold.
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("element {0} is not UTF-8, so JSON cannot hold it")]
 pub struct NotUtf8(usize);
 
+/// About the most text that an element takes, with its comma. For a string, that is besides its own bytes.
+pub fn element_text_size(datatype: DataType) -> usize {
+    match datatype {
+        DataType::Uint8 | DataType::Bytes => 4,
+        DataType::Int8 | DataType::Bool | DataType::Uint16 | DataType::Int16 => 6,
+        DataType::Uint32 | DataType::Int32 => 11,
+        DataType::Fp16 | DataType::Bf16 | DataType::Fp32 => 14,
+        DataType::Uint64 | DataType::Int64 | DataType::Fp64 => 22,
+    }
+}
+
+pub fn text_size(tensor: &Tensor) -> usize {
+    let strings = if tensor.datatype() == DataType::Bytes { 2 * tensor.data().len() } else { 0 };
+    strings + tensor.len() * element_text_size(tensor.datatype())
+}
+
 /// Writes the elements with commas between them and no brackets. Floats take their shortest exact form.
 pub fn write_elements(out: &mut Vec<u8>, tensor: &Tensor) -> Result<(), NotUtf8> {
     if tensor.is_empty() {
         return Ok(());
     }
+    // Room that is never written to costs nothing, and outgrowing it would take a copy of the whole.
+    let size = text_size(tensor);
+    out.reserve(size + size / 4);
     with_number!(tensor.datatype(),
         T => write_numbers(out, tensor.values::<T>()),
         Bool => for &value in tensor.data() {
@@ -47,7 +66,6 @@ pub fn write_shape(out: &mut Vec<u8>, shape: &[i64]) {
 }
 
 fn write_numbers<T: Element>(out: &mut Vec<u8>, values: &[T]) {
-    out.reserve(values.len() * (3 * size_of::<T>() + 1));
     for value in values {
         value.write(out);
         out.push(b',');

@@ -1,6 +1,7 @@
 //! A graph's inputs and outputs as tensors of the protocol.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use baton_proto::onnx::tensor_proto::DataType as OnnxType;
 use baton_proto::onnx::tensor_shape_proto::dimension::Value as Dimension;
@@ -9,9 +10,25 @@ use baton_proto::onnx::{GraphProto, NodeProto, ValueInfoProto};
 use baton_rollout::{Failure, Reason};
 use smallvec::smallvec;
 
-use super::attribute;
-use crate::engine::Port;
-use crate::tensor::DataType;
+use super::node::Node;
+use crate::tensor::{DataType, Shape};
+
+/// An input or output as the graph declares it.
+#[derive(Clone, Debug)]
+pub struct Port {
+    pub name: String,
+    pub datatype: DataType,
+    /// -1 is a dynamic dimension. `None` is an unknown rank.
+    pub shape: Option<Shape>,
+    /// The name of each dynamic dimension, or an empty string.
+    pub symbols: Vec<String>,
+    /// `shape`, with the sizes that the graph's operators settle though the file leaves them open.
+    pub implied: Option<Shape>,
+    /// An input that has a default.
+    pub optional: bool,
+    /// The keys of a ZipMap output, which is served as `[N, keys]`.
+    pub classes: Option<Arc<[String]>>,
+}
 
 /// Before this version of the format, every weight had to be listed as an input too.
 const FIRST_IR_WITH_DEFAULTS: i64 = 4;
@@ -52,7 +69,7 @@ fn unsupported(side: &str, value: &ValueInfoProto) -> Failure {
     Failure::new(Reason::UnsupportedModel, message)
 }
 
-pub fn tensor_port(value: &ValueInfoProto) -> Option<Port> {
+fn tensor_port(value: &ValueInfoProto) -> Option<Port> {
     let Type::TensorType(tensor) = value.r#type.as_ref()?.value.as_ref()? else { return None };
     let dimensions =
         tensor.shape.iter().flat_map(|shape| &shape.dim).map(|dimension| match &dimension.value {
@@ -66,6 +83,7 @@ pub fn tensor_port(value: &ValueInfoProto) -> Option<Port> {
         datatype: datatype(tensor.elem_type())?,
         shape: tensor.shape.is_some().then_some(shape),
         symbols,
+        implied: None,
         optional: false,
         classes: None,
     })
@@ -81,13 +99,13 @@ fn zipmap_behind<'a>(graph: &'a GraphProto, output: &str) -> Option<&'a NodeProt
 }
 
 fn zipped_port(output: &ValueInfoProto, zipmap: &NodeProto) -> Option<Output> {
-    let (classes, columns): (Vec<_>, _) = match attribute(zipmap, "classlabels_strings") {
+    let (classes, columns): (Vec<_>, _) = match zipmap.find("classlabels_strings") {
         Some(keys) if !keys.strings.is_empty() => (
             keys.strings.iter().map(|key| String::from_utf8_lossy(key).into_owned()).collect(),
             ascending(&keys.strings),
         ),
         _ => {
-            let keys = &attribute(zipmap, "classlabels_int64s")?.ints;
+            let keys = &zipmap.find("classlabels_int64s")?.ints;
             (keys.iter().map(i64::to_string).collect(), ascending(keys))
         }
     };
@@ -96,6 +114,7 @@ fn zipped_port(output: &ValueInfoProto, zipmap: &NodeProto) -> Option<Output> {
         datatype: DataType::Fp32,
         shape: Some(smallvec![-1, classes.len() as i64]),
         symbols: Vec::new(),
+        implied: None,
         optional: false,
         classes: Some(classes.into()),
     };
@@ -106,6 +125,10 @@ fn ascending<T: Ord>(keys: &[T]) -> Vec<usize> {
     let mut order: Vec<_> = (0..keys.len()).collect();
     order.sort_by_key(|&index| &keys[index]);
     order
+}
+
+pub fn cast_target(cast: &NodeProto) -> Option<DataType> {
+    datatype(OnnxType::try_from(i32::try_from(cast.int("to")?).ok()?).ok()?)
 }
 
 pub fn datatype(onnx: OnnxType) -> Option<DataType> {
