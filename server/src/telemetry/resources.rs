@@ -27,6 +27,17 @@ impl MemoryLimit {
         let (Self::Set(bytes) | Self::Machine(bytes)) = self;
         bytes
     }
+
+    /// What counts towards it besides this process's `resident` bytes, and cannot be dropped under pressure.
+    pub fn taken_outside(self, resident: u64) -> u64 {
+        match self {
+            Self::Set(_) => Cgroups::of_this_process().socket_memory().unwrap_or(0),
+            Self::Machine(total) => {
+                let available = proc_bytes("/proc/meminfo", &["MemAvailable:"]).unwrap_or(total);
+                total.saturating_sub(available + resident)
+            }
+        }
+    }
 }
 
 /// The tightest limit on this process's cgroup or one above it, or else the machine's memory.
@@ -34,11 +45,6 @@ pub fn memory_limit() -> MemoryLimit {
     let machine = proc_bytes("/proc/meminfo", &["MemTotal:"]).unwrap_or(UNLIMITED);
     let cgroup = Cgroups::of_this_process().memory_limit().filter(|&limit| limit < machine);
     cgroup.map_or(MemoryLimit::Machine(machine), MemoryLimit::Set)
-}
-
-/// What the machine could still give without swapping.
-pub fn memory_available() -> Option<u64> {
-    proc_bytes("/proc/meminfo", &["MemAvailable:"])
 }
 
 /// This process's resident bytes, less the file pages that the kernel can drop under pressure.
@@ -74,6 +80,12 @@ impl Cgroups {
             text.trim().parse::<u64>().ok().filter(|bytes| *bytes < UNLIMITED)
         };
         self.folders("memory").iter().filter_map(limit).min()
+    }
+
+    /// Only cgroup v2 counts it against the limit.
+    fn socket_memory(&self) -> Option<u64> {
+        let text = self.folders("memory").iter().find_map(|folder| read(folder, "memory.stat"))?;
+        text.lines().find_map(|line| line.strip_prefix("sock ")?.parse().ok())
     }
 
     fn cpu_limit(&self) -> Option<f64> {
@@ -112,14 +124,24 @@ mod tests {
     use super::*;
 
     fn limits(membership: &str, files: &[(&str, &str)]) -> (Option<u64>, Option<f64>) {
+        with_files(membership, files, |cgroups| (cgroups.memory_limit(), cgroups.cpu_limit()))
+    }
+
+    fn with_files<T>(membership: &str, files: &[(&str, &str)], read: impl Fn(Cgroups) -> T) -> T {
         let mount = tempfile::tempdir().unwrap();
         for (path, text) in files {
             let path = mount.path().join(path);
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, text).unwrap();
         }
-        let cgroups = Cgroups { mount: mount.path().into(), membership: membership.into() };
-        (cgroups.memory_limit(), cgroups.cpu_limit())
+        read(Cgroups { mount: mount.path().into(), membership: membership.into() })
+    }
+
+    #[test]
+    fn reads_the_sockets_of_its_own_cgroup_alone() {
+        let files =
+            [("memory.stat", "sock 9000\n"), ("pod/memory.stat", "anon 1\nsock 4096\nsock_throttled 7\n")];
+        assert_eq!(with_files("0::/pod\n", &files, |cgroups| cgroups.socket_memory()), Some(4096));
     }
 
     #[test]

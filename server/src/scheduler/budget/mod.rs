@@ -39,9 +39,7 @@ pub enum BudgetError {
 
 #[derive(Debug)]
 pub struct Budget {
-    source: MemoryLimit,
-    /// On a machine that others use too, this follows what they leave.
-    limit: AtomicUsize,
+    limit: MemoryLimit,
     /// For what no charge covers: stacks, small objects and code.
     margin: usize,
     request_limit: usize,
@@ -49,6 +47,8 @@ pub struct Budget {
     fixed: AtomicUsize,
     /// Set aside for loads in progress.
     loading: AtomicUsize,
+    /// Under the limit and outside the process: the kernel's socket buffers, or the machine's other processes.
+    outside: AtomicUsize,
     requests: AtomicUsize,
     /// All charges but requests'.
     others: AtomicUsize,
@@ -63,12 +63,12 @@ impl Budget {
     pub(super) fn leak(source: MemoryLimit, request_limit: Option<usize>) -> &'static Self {
         let limit = source.bytes() as usize;
         Box::leak(Box::new(Self {
-            source,
-            limit: limit.into(),
+            limit: source,
             margin: (limit / 16).clamp(16 << 20, 256 << 20),
             request_limit: request_limit.unwrap_or(limit / 8),
             fixed: (resources::memory_in_use() as usize).into(),
             loading: 0.into(),
+            outside: 0.into(),
             requests: 0.into(),
             others: 0.into(),
             freed: 0.into(),
@@ -77,7 +77,7 @@ impl Budget {
     }
 
     pub fn memory_limit(&self) -> u64 {
-        self.source.bytes()
+        self.limit.bytes()
     }
 
     /// The bytes of requests that are held.
@@ -89,15 +89,19 @@ impl Budget {
         REQUEST_WEIGHT * self.requests.load(SeqCst) + self.others.load(SeqCst)
     }
 
-    /// All that may be charged while nothing loads.
+    /// All that may ever be charged beside the models.
     pub fn size(&self) -> usize {
         self.size_beside(0)
     }
 
+    fn size_now(&self) -> usize {
+        self.size_beside(self.loading.load(Relaxed) + self.outside.load(Relaxed))
+    }
+
     /// Models may take the margin, so some of it is always there for requests.
-    fn size_beside(&self, loading: usize) -> usize {
-        let taken = self.margin + self.fixed.load(Relaxed) + loading;
-        self.limit.load(Relaxed).saturating_sub(taken).max(self.margin / 2)
+    fn size_beside(&self, passing: usize) -> usize {
+        let taken = self.margin + self.fixed.load(Relaxed) + passing;
+        (self.limit.bytes() as usize).saturating_sub(taken).max(self.margin / 2)
     }
 
     /// The most that one request may hold, with its run and its answer.
@@ -114,7 +118,7 @@ impl Budget {
     }
 
     fn largest_beside(&self, used: usize) -> usize {
-        let size = self.size_beside(self.loading.load(Relaxed));
+        let size = self.size_now();
         let left = size.saturating_sub(used);
         (left / 5).max(left.saturating_sub(size / 8))
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Budget;
 use crate::engine::release_memory;
-use crate::telemetry::resources::{MemoryLimit, memory_available, memory_in_use};
+use crate::telemetry::resources::memory_in_use;
 
 const REVIEW_PERIOD: Duration = Duration::from_secs(1);
 /// How much freed memory the allocators may keep for the next request, at rest and at the least under load.
@@ -20,7 +20,7 @@ impl Budget {
     pub fn reserve_load(&'static self, bytes: u64) -> Result<LoadReservation, u64> {
         let others = self.loading.fetch_add(bytes as usize, Relaxed);
         let held = self.measure().max(self.fixed.load(Relaxed) + self.used());
-        let free = self.limit.load(Relaxed).saturating_sub(held + others) as u64;
+        let free = self.limit.bytes().saturating_sub((held + others + self.outside.load(Relaxed)) as u64);
         if bytes > free {
             self.loading.fetch_sub(bytes as usize, Relaxed);
             return Err(free);
@@ -56,7 +56,7 @@ impl Budget {
     pub(super) fn make_room(&self) -> bool {
         let used = self.used();
         self.busiest.fetch_max(used, Relaxed);
-        let spare = self.size_beside(self.loading.load(Relaxed)).saturating_sub(used);
+        let spare = self.size_now().saturating_sub(used);
         if self.freed.load(Relaxed) <= spare {
             return false;
         }
@@ -73,9 +73,7 @@ impl Budget {
     fn measure(&self) -> usize {
         let resident = memory_in_use() as usize;
         self.fixed.fetch_min(resident, Relaxed);
-        if let (MemoryLimit::Machine(total), Some(available)) = (self.source, memory_available()) {
-            self.limit.store((total as usize).min(resident + available as usize), Relaxed);
-        }
+        self.outside.store(self.limit.taken_outside(resident as u64) as usize, Relaxed);
         resident
     }
 }
