@@ -135,22 +135,21 @@ SCORES = {
 
 
 @pytest.mark.parametrize("scores", SCORES)
-def test_a_title_row_shifts_no_label(serve, repository, save, scores):
+def test_a_title_row_shifts_no_label(server, served, save, scores):
     model, x = models.parse(SCORES[scores]), {"x": np.float32([[1, 5]])}
-    repository.publish("titled", 1, model, labels=save("label\ncat\ndog\n"))
-    repository.publish("plain", 1, model, labels=save("cat\ndog\n\n \n"))
-    server, best = serve(repository), {"y": {"classification": 1}}
-    assert server.client().infer("plain", x, outputs=best)["y"].item().endswith(b":1:dog")
-    assert server.client().infer("titled", x, outputs=best)["y"].item().endswith(b":1")
-    assert status(server, "plain")["problems"] == []
-    [problem] = eventually(lambda: status(server, "titled")["problems"], "the problem")
+    titled = served(model, labels=save("label\ncat\ndog\n"))
+    plain = served(model, labels=save("cat\ndog\n\n \n"))
+    best = {"y": {"classification": 1}}
+    assert server.client().infer(plain, x, outputs=best)["y"].item().endswith(b":1:dog")
+    assert server.client().infer(titled, x, outputs=best)["y"].item().endswith(b":1")
+    assert status(server, plain)["problems"] == []
+    [problem] = eventually(lambda: status(server, titled)["problems"], "the problem")
     assert problem["reason"] == "InvalidConfig"
     assert "'y' has 2 classes, but there are 3 labels" in problem["message"]
 
 
-def test_an_encoder_that_kept_a_classifiers_id2label_has_no_problem(serve, repository):
-    files = {"config.json": pretty(ID2LABEL)}
-    repository.publish("m", 1, models.parse(SCORES["declared"]), files=files)
-    server, best = serve(repository), {"y": {"classification": 1}}
-    assert server.client().infer("m", {"x": np.float32([[5, 1]])}, outputs=best)["y"] == b"5:0"
-    assert status(server)["problems"] == []
+def test_an_encoder_that_kept_a_classifiers_id2label_has_no_problem(server, served):
+    name = served(models.parse(SCORES["declared"]), files={"config.json": pretty(ID2LABEL)})
+    best = {"y": {"classification": 1}}
+    assert server.client().infer(name, {"x": np.float32([[5, 1]])}, outputs=best)["y"] == b"5:0"
+    assert status(server, name)["problems"] == []

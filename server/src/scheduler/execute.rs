@@ -43,7 +43,8 @@ impl Runner {
                 .ok()?;
         }
         let removed = run.jobs.iter().enumerate().filter_map(|(gone, index)| waiting.remove(index - gone));
-        let mut jobs: Jobs = removed.collect();
+        let mut jobs = Jobs::with_capacity(run.jobs.len());
+        jobs.extend(removed);
         if run.part.as_ref().is_some_and(|part| part.start == 0) {
             jobs[0].begin(answer);
         }

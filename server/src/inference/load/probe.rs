@@ -12,8 +12,9 @@ use crate::tensor::{Number, Tensor, with_number};
 const EXTREME: f64 = 1e30;
 /// Integers may be indices, so their range shrinks until the model takes it.
 const INTEGER_SPANS: [Option<f64>; 3] = [Some(1e9), Some(250.0), None];
-/// A batch has as many rows as would take this long one by one, and at least two.
+/// A batch has as many rows as would take this long one by one and fit these bytes, and at least two.
 const BATCH_TIME: Duration = Duration::from_millis(4);
+const BATCH_BYTES: usize = 256 << 10;
 
 pub struct Probe<'a> {
     pub session: &'a BoundedSession,
@@ -32,7 +33,8 @@ impl Probe<'_> {
         let (second, started) = (recipe.engine_inputs(self.interface, 2, 1.0)?, Instant::now());
         let alone = [answer, &self.session.run_now(&second, outputs, None).ok()?];
         let count = BATCH_TIME.div_duration_f64(started.elapsed()) as usize;
-        let count = count.min(self.max_rows).max(2);
+        let row_bytes: usize = first.iter().flatten().chain(answer).map(|tensor| tensor.data().len()).sum();
+        let count = count.min(BATCH_BYTES / row_bytes.max(1)).min(self.max_rows).max(2);
 
         let tame = [first, &second];
         let among_tame = self.alternating(tame, count)?;
