@@ -1163,8 +1163,8 @@ spec:
               replicas:
                 default: 1
                 description: >-
-                  How many pods serve the model. Leave it out when an autoscaler sets it. At 0
-                  the choice of versions is frozen.
+                  How many pods serve the model. Leave it out when an autoscaler sets it. At 0 no
+                  new version is taken up.
                 format: int32
                 minimum: 0.0
                 type: integer
@@ -1213,11 +1213,13 @@ spec:
                     type: object
                 type: object
               rollout:
-                description: "Checks that a new version must pass before it becomes the default: shadow, then canary, then approval. The very first version has nothing to be compared with, and simply serves."
+                description: "Checks that a new version must pass before it becomes the default: shadow, then canary, then approval. A model that begins with one version simply serves it. If it begins with several and no record of their verdicts, promote, approve or versions.specific must name the one to start from."
                 nullable: true
                 properties:
                   approve:
-                    description: The version that may be promoted once its checks pass.
+                    description: >-
+                      The version that may be promoted once its checks pass. It stands for the first
+                      bytes that it matches.
                     format: int64
                     minimum: 0.0
                     nullable: true
@@ -1266,10 +1268,22 @@ spec:
                         - message: list the steps in rising order, such as [10, 50]
                           rule: self.isSorted() && self.all(step, self.exists_one(other, other == step))
                     type: object
+                  deadline:
+                    description: >-
+                      How long a version's checks and approval may take, such as 24h. After that the
+                      model is Degraded, and the checks go on. By default there is no limit.
+                    maxLength: 32
+                    nullable: true
+                    pattern: ^([0-9]{1,6}(us|ms|s|m|h) ?)+$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a duration of more than 0s, such as 24h
+                      rule: self.matches('[1-9]')
                   promote:
                     description: >-
                       A version to promote without checks or approval, even if it was withdrawn. It
-                      must still load, and be one that the version policy selects.
+                      must still load, and be one that the version policy selects. It stands for the
+                      first bytes that it matches.
                     format: int64
                     minimum: 0.0
                     nullable: true
@@ -1294,7 +1308,7 @@ spec:
                       minAgreement:
                         default: 0.98
                         description: >-
-                          The share of answers that must agree, from 0 to 1. An error counts as a
+                          The share of rows that must agree, from 0 to 1. An error counts as a
                           disagreement.
                         format: double
                         maximum: 1.0
@@ -1309,8 +1323,8 @@ spec:
                       outputs:
                         description: >-
                           How to compare particular outputs. By default, class scores agree when their
-                          top class does, other floats when they are within 0.001, and anything else when it
-                          is equal.
+                          top class has the same name, other floats when they are within 0.001, and anything
+                          else when it is equal.
                         items:
                           properties:
                             compare:
@@ -1430,8 +1444,8 @@ spec:
                 type: object
               source:
                 description: >-
-                  Where the model's version folders are. A change to anything but interval and
-                  settle replaces the pods.
+                  Where the model's version folders are. A change to anything but interval,
+                  settle and writeHistory replaces the pods.
                 properties:
                   auth:
                     default: Environment
@@ -1513,6 +1527,12 @@ spec:
                       rule: "!self.matches('^[a-z0-9]+://[^/]*@') && !self.contains('?')"
                     - message: write the path without '..'
                       rule: "!self.matches('/[.][.](/|$)')"
+                  writeHistory:
+                    description: >-
+                      Keeps the record of verdicts in baton-history.json beside the versions, so that
+                      a new cluster resumes from it. The pods must be allowed to write that file. A
+                      claim is then mounted writable.
+                    type: boolean
                 required:
                 - uri
                 type: object
@@ -1629,6 +1649,17 @@ spec:
                   all:
                     description: Serve every version, up to the newest 100.
                     type: boolean
+                  digests:
+                    additionalProperties:
+                      maxLength: 64
+                      pattern: ^[0-9a-f]{8,64}$
+                      type: string
+                    description: "The bytes that a number stands for, such as \"7\": 9f2c41d0. Give at least the first 8 digits of the digest in the version's status. Other bytes under that number are not loaded."
+                    maxProperties: 100
+                    type: object
+                    x-kubernetes-validations:
+                    - message: use version numbers as the keys, such as "7"
+                      rule: self.all(version, version.matches('^(0|[1-9][0-9]{0,18})$'))
                   labels:
                     additionalProperties:
                       format: int64
@@ -1652,7 +1683,7 @@ spec:
                   specific:
                     description: >-
                       Serve exactly these versions. Naming an older one goes back to it, with no
-                      shadow or canary.
+                      shadow or canary, unless it was withdrawn or needs approval.
                     items:
                       format: int64
                       minimum: 0.0

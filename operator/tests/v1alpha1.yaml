@@ -11,15 +11,18 @@ spec:
     auth: Environment
     interval: 10s
     settle: 2s
+    writeHistory: true
   versions:
     latest: 1
     labels: {stable: 3}
+    digests: {"4": 9f2c41d0}
   swap: AvailabilityPreserving
   rollout:
     shadow: {percent: 20, minRequests: 200, minAgreement: 0.98}
     canary: {steps: [10, 50], minRequests: 200, maxErrorRate: 0.01, maxLatencyRatio: 2.5}
     requireApproval: true
     approve: 4
+    deadline: 12h
   runtime: {batching: Auto, engine: OnnxRuntime, precision: FP32, device: CPU}
   replicas: 2
   resources:

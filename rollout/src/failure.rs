@@ -68,6 +68,14 @@ pub enum Reason {
     /// A shadow or a canary judged against the version.
     Withdrawn,
     BreakingSignature,
+    /// The version's bytes are not those that `versions.digests` names.
+    DigestMismatch,
+    /// Nothing serves, and no version in storage is known to have passed or is named.
+    NoVersionPassed,
+    /// A version's checks have run past `rollout.deadline`.
+    RolloutOverdue,
+    /// The record of verdicts cannot be read from the source, or written to it.
+    HistoryUnavailable,
     ReplicaStalled,
     TooManyVersions,
     /// The user's settings contradict each other.

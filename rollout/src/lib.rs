@@ -11,18 +11,21 @@ mod listing;
 pub mod manager;
 mod plan;
 mod planner;
+mod record;
 mod report;
 mod signature;
 mod source;
 mod status;
+mod stored;
 mod verdict;
 
 pub use evidence::{Evidence, Tally};
 pub use failure::{Failure, Reason, shortened};
 pub use intent::*;
-pub use listing::{Listed, Listing};
+pub use listing::{History, Listed, Listing, Policy};
 pub use plan::*;
 pub use planner::{Decision, Observed, describe, plan};
+pub use record::{Basis, Naming, NamingField, Pass, Record, Withdrawal};
 pub use report::*;
 pub use signature::{Signature, TensorSignature};
 pub use source::{Auth, Source, Span};
@@ -31,7 +34,7 @@ pub use status::*;
 /// A version folder's number.
 pub type Version = u64;
 
-/// The most versions, and the most withdrawals, that one plan holds.
+/// The most versions, passes and withdrawals that one plan holds.
 pub const MAX_VERSIONS: usize = 100;
 
 /// Milliseconds since the Unix epoch.

@@ -1,11 +1,14 @@
 //! The plan: what every replica of one model should hold and route. It is stored, so every later release
-//! must read what this one writes.
+//! must read what this one writes. Pods may be pinned to an earlier release, which skips the fields that it
+//! does not know.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Failure, OutputRule, Reason, Runtime, Share, Source, Swap, Timestamp, Version, Versions};
+use crate::{
+    Evidence, Listed, OutputRule, Policy, Reason, Record, Runtime, Share, Source, Swap, Timestamp, Version,
+};
 
 /// The format that this release writes.
 pub const PLAN_FORMAT: u32 = 1;
@@ -23,34 +26,27 @@ pub struct Plan {
     pub swap: Swap,
     /// The policy that `config.pbtxt` last gave, so that it outlasts an outage of the store.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub stored_policy: Option<Versions>,
+    pub stored_policy: Option<Policy>,
     #[serde(default)]
     pub entries: Vec<Entry>,
     #[serde(default)]
     pub routes: Routes,
-    /// The default version whose bytes were lost while no replica was ready, until another serves.
+    #[serde(flatten)]
+    pub record: Record,
+    /// So that files which turned out to be of no use are not fetched again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sightings: Vec<Sighting>,
+    /// Under `rollout`, until something has served: the version that was alone in storage.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub lost_version: Option<Version>,
-    /// Oldest first.
-    #[serde(default)]
-    pub withdrawals: Vec<Withdrawal>,
-    /// The rollout's overrides that have stood unchanged since the precision was last FP32.
-    #[serde(default, skip_serializing_if = "Overrides::is_empty")]
-    pub set_at_fp32: Overrides,
+    pub began_with: Option<Version>,
 }
 
-/// As in [`Rollout`](crate::Rollout).
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Overrides {
-    pub approve: Option<Version>,
-    pub promote: Option<Version>,
-}
-
-impl Overrides {
-    fn is_empty(&self) -> bool {
-        *self == Self::default()
-    }
+/// What the last fetch of a version found.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sighting {
+    pub version: Version,
+    pub fingerprint: String,
+    pub digest: String,
 }
 
 fn known_format<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {
@@ -74,6 +70,10 @@ pub struct Entry {
     /// SHA-256 in hexadecimal, fixed by the first load. From then on no replica may load other bytes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub digest: Option<String>,
+    /// How the digest must begin, from `versions.digests`. A replica checks, since in a swap it routes on its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expected: Option<String>,
+    #[serde(with = "crate::stored")]
     pub runtime: Runtime,
     pub stage: Stage,
 }
@@ -129,6 +129,15 @@ pub struct Trial {
     pub paused: bool,
     /// The [`Report::boot`](crate::Report::boot) of each replica whose counts are part of this round.
     pub witnesses: BTreeMap<String, String>,
+    /// What the witnesses that have left the fleet had counted in this round.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub departed: Option<Box<Evidence>>,
+    /// When the first step began.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub began: Option<Timestamp>,
+    /// Whether it has run past `rollout.deadline`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub overdue: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -136,6 +145,7 @@ pub struct Trial {
 pub enum Step {
     Shadow {
         percent: u32,
+        #[serde(with = "crate::stored")]
         outputs: Vec<OutputRule>,
     },
     Canary {
@@ -150,25 +160,9 @@ pub enum Step {
 #[serde(default)]
 pub struct Routes {
     /// Adds up to 100, or is empty before the first version serves.
+    #[serde(with = "crate::stored")]
     pub default: Vec<Share>,
     pub labels: BTreeMap<String, Version>,
-}
-
-/// Bytes that must not be loaded again.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Withdrawal {
-    pub version: Version,
-    pub fingerprint: String,
-    pub digest: String,
-    /// Set when the same bytes were serving at the time. Then only this version, run this way, is barred.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub only_with: Option<Runtime>,
-    /// With `only_with`: a hash of the shadow and the canary that judged it. Other ones may try it again.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub judged_by: Option<String>,
-    /// `Withdrawn`, `Quarantined` or `InsufficientMemory`, with the evidence.
-    pub failure: Failure,
 }
 
 impl Plan {
@@ -183,28 +177,42 @@ impl Plan {
             stored_policy: None,
             entries: Vec::new(),
             routes: Routes::default(),
-            lost_version: None,
-            withdrawals: Vec::new(),
-            set_at_fp32: Overrides::default(),
+            record: Record::default(),
+            sightings: Vec::new(),
+            began_with: None,
         }
     }
 
-    /// The first plan for a new set of replicas. It keeps the withdrawals and, if the files are the same,
-    /// the serving set. Versions that ran out of memory get another try.
+    /// The first plan for a new set of replicas. It keeps the record and, if the files are the same, what
+    /// serves or is on trial. Versions that ran out of memory get another try.
     pub fn successor(&self, source: Source) -> Self {
         let mut next = Self::empty(&self.model, source);
-        next.number = self.number + 1;
-        (next.swap, next.set_at_fp32) = (self.swap, self.set_at_fp32);
-        next.withdrawals = self.withdrawals.clone();
-        next.withdrawals.retain(|withdrawal| withdrawal.failure.reason != Reason::InsufficientMemory);
+        (next.number, next.swap) = (self.number + 1, self.swap);
+        next.record = self.record_with_default();
+        next.record.withdrawals.retain(|withdrawal| withdrawal.failure.reason != Reason::InsufficientMemory);
         if self.source.same_place(&next.source) {
-            next.entries = self.serving().cloned().collect();
+            let lasts = |entry: &&Entry| matches!(entry.stage, Stage::Serving | Stage::Trial(_));
+            next.entries = self.entries.iter().filter(lasts).cloned().collect();
             next.stored_policy = self.stored_policy.clone();
-            next.lost_version = self.lost_version;
+            next.began_with = self.began_with;
             next.routes = self.routes.clone();
             next.routes.labels.retain(|_, version| self.serving_entry(*version).is_some());
         }
         next
+    }
+
+    /// The record, with the default version in it. A plan from before there were passes lacks that.
+    pub fn record_with_default(&self) -> Record {
+        let mut record = self.record.clone();
+        let is_withdrawn = |stable: &Entry, digest| {
+            self.record.against(stable.version, digest, &stable.runtime).any(crate::Withdrawal::is_verdict)
+        };
+        if let Some(stable) =
+            self.stable().filter(|it| it.digest.as_ref().is_some_and(|d| !is_withdrawn(it, d)))
+        {
+            record.pass(stable, crate::Basis::Served, 0);
+        }
+        record
     }
 
     pub fn entry(&self, id: &str) -> Option<&Entry> {
@@ -234,13 +242,29 @@ impl Plan {
         })
     }
 
-    /// The withdrawal that forbids loading these bytes as `entry`.
-    pub(crate) fn withdrawal(&self, entry: &Entry, digest: &str) -> Option<&Withdrawal> {
-        self.withdrawals.iter().find(|it| it.digest == digest && it.covers(entry.version, &entry.runtime))
+    /// The digest of the files that were listed, if a replica has ever fetched them.
+    pub(crate) fn digest_of(&self, listed: &Listed) -> Option<&str> {
+        let held =
+            self.entries.iter().filter_map(|it| Some((it.version, &it.fingerprint, it.digest.as_ref()?)));
+        let seen = self.sightings.iter().map(|it| (it.version, &it.fingerprint, &it.digest));
+        let withdrawn = self.record.withdrawals.iter().map(|it| (it.version, &it.fingerprint, &it.digest));
+        let mut known = held.chain(seen).chain(withdrawn);
+        known.find(|it| (it.0, it.1) == (listed.version, &listed.fingerprint)).map(|(.., digest)| &**digest)
+    }
+
+    /// How many times loading these bytes may crash a replica before they are quarantined. Bytes that have
+    /// served are far more likely to have been killed than to be at fault.
+    pub fn crashes_allowed(&self, digest: &str, runtime: &Runtime) -> u32 {
+        if self.record.has_served(digest, runtime) { 5 } else { 2 }
     }
 }
 
 impl Entry {
+    pub(crate) fn queued(version: Version, fingerprint: &str, runtime: Runtime) -> Self {
+        let (id, fingerprint) = (crate::stored::entry_id(version, fingerprint, &runtime), fingerprint.into());
+        Self { id, version, fingerprint, digest: None, expected: None, runtime, stage: Stage::Queued }
+    }
+
     pub(crate) fn title(&self) -> String {
         crate::version_title(self.version, self.runtime.name_unless_default().as_deref())
     }
@@ -264,11 +288,5 @@ impl Routes {
     /// The version with the largest share, or the newer of two with the same.
     pub fn main_version(&self) -> Option<Version> {
         self.default.iter().max_by_key(|share| (share.percent, share.version)).map(|share| share.version)
-    }
-}
-
-impl Withdrawal {
-    pub(crate) fn covers(&self, version: Version, runtime: &Runtime) -> bool {
-        self.only_with.as_ref().is_none_or(|only| only == runtime && self.version == version)
     }
 }

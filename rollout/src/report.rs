@@ -32,6 +32,7 @@ pub struct Report {
     pub applied: u64,
     pub ready: bool,
     /// How it splits the default route now, a canary's share included.
+    #[serde(with = "crate::stored")]
     pub traffic: Vec<Share>,
     pub labels: BTreeMap<String, Version>,
     pub entries: Vec<EntryReport>,

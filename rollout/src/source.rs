@@ -23,6 +23,9 @@ pub struct Source {
     /// How long an upload without a manifest must stay unchanged to count as complete.
     #[serde(default = "Source::default_settle")]
     pub settle: Span,
+    /// Keeps the record of verdicts in the folder too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub write_history: bool,
 }
 
 impl Source {
@@ -34,6 +37,7 @@ impl Source {
             insecure: false,
             auth: Auth::default(),
             settle: Self::default_settle(),
+            write_history: false,
         }
     }
 

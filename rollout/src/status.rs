@@ -102,8 +102,6 @@ pub enum EventKind {
     StepRestarted,
     AwaitingApproval,
     Promoted,
-    /// It became the default on a cold start, past `rollout` and ahead of other versions.
-    Unchecked,
     /// It was let through with a signature that breaks callers.
     SignatureChanged,
     Withdrawn,
@@ -117,7 +115,6 @@ impl EventKind {
             self,
             Self::LoadFailed
                 | Self::LoaderReplaced
-                | Self::Unchecked
                 | Self::SignatureChanged
                 | Self::Withdrawn
                 | Self::Quarantined

@@ -12,6 +12,9 @@ const CERTAINTY: f64 = 3.0;
 /// The most answers asked of the stable side, which has the smaller share late in a canary.
 const STABLE_SAMPLE: u64 = 30;
 
+/// The most timed runs asked for before latency is judged.
+const TIMED_SAMPLE: u64 = 30;
+
 /// A version that seldom runs finds its weights gone from the processor's caches. That was measured to add up
 /// to 1.7 times a warm run, and under half a millisecond. These bound what is forgiven for it.
 const COLD_RUNS: f64 = 2.0;
@@ -34,7 +37,7 @@ pub(crate) fn judge(rollout: &Rollout, step: &Step, evidence: &Evidence) -> Verd
 }
 
 fn judge_shadow(shadow: &Shadow, evidence: &Evidence) -> Verdict {
-    let Evidence { stable, candidate, agreed, .. } = evidence;
+    let Evidence { stable, candidate, .. } = evidence;
     let requests = candidate.requests;
     if requests < u64::from(shadow.min_requests) {
         return Verdict::Wait(format!("waiting for {} shadowed requests", shadow.min_requests));
@@ -46,18 +49,20 @@ fn judge_shadow(shadow: &Shadow, evidence: &Evidence) -> Verdict {
             candidate.non_finite, stable.non_finite
         ));
     }
-    if rate(*agreed, requests) < shadow.min_agreement {
+    let (agreed, rows) = evidence.agreement();
+    if rate(agreed, rows) < shadow.min_agreement {
         let errors =
             if candidate.errors > 0 { format!(" ({} failed)", candidate.errors) } else { String::new() };
         let needed = percent(shadow.min_agreement);
         let mut why = format!("{}{errors}, {needed} needed", agreement(evidence));
-        if !evidence.by_top_class && evidence.largest_difference > 0.0 {
+        if !(evidence.by_top_class || evidence.by_tags) && evidence.largest_difference > 0.0 {
             why += &format!("; largest difference {:.2e}", evidence.largest_difference);
         }
         return Verdict::Withdraw(why);
     }
     let share = 100 * shadow.percent / (100 + shadow.percent);
-    shadow.max_latency_ratio.map_or(Verdict::Pass, |limit| judge_latency(evidence, limit, share))
+    let judge = |limit| judge_latency(evidence, limit, share, shadow.min_requests);
+    shadow.max_latency_ratio.map_or(Verdict::Pass, judge)
 }
 
 fn judge_canary(canary: &Canary, share: u32, evidence: &Evidence) -> Verdict {
@@ -89,7 +94,7 @@ fn judge_canary(canary: &Canary, share: u32, evidence: &Evidence) -> Verdict {
     if stable.requests < needed.min(STABLE_SAMPLE) {
         return Verdict::Wait("waiting for requests to the stable version to compare with".into());
     }
-    match judge_latency(evidence, canary.max_latency_ratio, share) {
+    match judge_latency(evidence, canary.max_latency_ratio, share, canary.min_requests) {
         Verdict::Pass if in_doubt => {
             Verdict::Wait("its error rate is over the limit; waiting for enough requests to be sure".into())
         }
@@ -98,7 +103,12 @@ fn judge_canary(canary: &Canary, share: u32, evidence: &Evidence) -> Verdict {
 }
 
 /// `share` is the candidate's percentage of the runs. From 50 on, it is as warm as the stable version.
-fn judge_latency(evidence: &Evidence, limit: f64, share: u32) -> Verdict {
+fn judge_latency(evidence: &Evidence, limit: f64, share: u32, min_requests: u32) -> Verdict {
+    let Tally { requests, errors, .. } = evidence.candidate;
+    if evidence.candidate.timed() < TIMED_SAMPLE.min(min_requests.into()).min(requests.saturating_sub(errors))
+    {
+        return Verdict::Wait("waiting for enough runs to be timed on both versions".into());
+    }
     let (Some(ours), Some(theirs)) = (Latency::of(&evidence.candidate), Latency::of(&evidence.stable)) else {
         return Verdict::Pass;
     };
@@ -109,11 +119,11 @@ fn judge_latency(evidence: &Evidence, limit: f64, share: u32) -> Verdict {
         Verdict::Pass
     } else if excess > CERTAINTY * (ours.variance_of_mean + theirs.variance_of_mean).sqrt() {
         Verdict::Withdraw(format!(
-            "it took {:.1} times as long as the stable version ({} against {}) over {} requests, {limit} allowed",
+            "it took {:.1} times as long as the stable version ({} against {}) over {} timed runs, {limit} allowed",
             (ours.mean - theirs.mean).exp(),
             ours.typical(),
             theirs.typical(),
-            evidence.candidate.requests
+            evidence.candidate.timed()
         ))
     } else {
         Verdict::Wait("its latency is over the limit; waiting for enough requests to be sure".into())
@@ -140,9 +150,14 @@ pub(crate) fn summary(step: &Step, evidence: &Evidence) -> String {
 }
 
 fn agreement(evidence: &Evidence) -> String {
-    let what = if evidence.by_top_class { "top class" } else { "outputs" };
-    let requests = evidence.candidate.requests;
-    format!("{what} agreed on {} of {requests} requests", percent(rate(evidence.agreed, requests)))
+    let what = match evidence {
+        Evidence { by_tags: true, .. } => "tags",
+        Evidence { by_top_class: true, .. } => "top class",
+        _ => "outputs",
+    };
+    let ((agreed, rows), requests) = (evidence.agreement(), evidence.candidate.requests);
+    let within = if rows == requests { String::new() } else { format!("{rows} rows in ") };
+    format!("{what} agreed on {} of {within}{requests} requests", percent(rate(agreed, rows)))
 }
 
 /// The logarithm of the latency in microseconds.
@@ -153,7 +168,7 @@ struct Latency {
 
 impl Latency {
     fn of(tally: &Tally) -> Option<Self> {
-        let answers = tally.requests.checked_sub(tally.errors).filter(|answers| *answers > 0)? as f64;
+        let answers = Some(tally.timed()).filter(|answers| *answers > 0)? as f64;
         let mean = tally.log_latency / answers;
         let variance = (tally.log_latency_squared / answers - mean * mean).max(0.0);
         Some(Self { mean, variance_of_mean: variance / answers })
@@ -203,8 +218,9 @@ mod tests {
         ] {
             let mut evidence = Evidence::default();
             for _ in 0..200 {
-                evidence.stable.record_answer(Duration::from_micros(stable), true);
-                evidence.candidate.record_answer(Duration::from_micros(candidate), true);
+                evidence.stable.record_answer(true);
+                evidence.candidate.record_answer(true);
+                evidence.record_times(Duration::from_micros(stable), Duration::from_micros(candidate));
             }
             let verdict = judge_canary(&Canary::default(), percent, &evidence);
             assert_eq!(verdict == Verdict::Pass, passes, "{percent}%: {verdict:?}");

@@ -20,6 +20,16 @@ tests:
           - {labels: '{alertname="BatonModelNotReady",model="bad"}', value: 1}
           - {labels: '{alertname="BatonModelDegraded",model="bad"}', value: 1}
 
+  - name: a rollout alerts as soon as it is overdue
+    interval: 1m
+    input_series:
+      - {series: 'baton_operator_rollout_overdue{namespace="n",model="bad"}', values: 0x3 1x5}
+      - {series: 'baton_operator_rollout_overdue{namespace="n",model="good"}', values: 0x8}
+    promql_expr_test:
+      - expr: sum by (alertname, model) (ALERTS{alertstate="firing"})
+        eval_time: 5m
+        exp_samples: [{labels: '{alertname="BatonRolloutOverdue",model="bad"}', value: 1}]
+
   - name: callers' mistakes neither raise nor hide a model's errors
     interval: 1m
     input_series:

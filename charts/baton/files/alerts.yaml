@@ -21,6 +21,13 @@ groups:
           summary: "{{ $labels.namespace }}/{{ $labels.model }} cannot do what its spec asks."
           description: "`kubectl -n {{ $labels.namespace }} describe im {{ $labels.model }}` gives the reason."
 
+      - alert: BatonRolloutOverdue
+        expr: max by (namespace, model) (baton_operator_rollout_overdue) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "A version of {{ $labels.namespace }}/{{ $labels.model }} has waited past rollout.deadline."
+          description: "`kubectl -n {{ $labels.namespace }} describe im {{ $labels.model }}` says what it waits for."
+
       - alert: BatonModelErrors
         expr: |
           sum by (namespace, model, version) (rate(baton_requests_total{outcome="model_error"}[5m]))

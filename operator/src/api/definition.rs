@@ -1,5 +1,6 @@
 //! The CustomResourceDefinition, with the rules that the API server checks at apply time.
 
+use baton_rollout::{Restriction, Runtime};
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
@@ -82,15 +83,11 @@ const RULES: &[(&str, &str, &str)] = &[
         "name each version once",
     ),
     (
-        "spec.runtime",
-        "self.precision != 'BF16' || self.engine == 'OpenVino'",
-        "BF16 needs engine: OpenVino; set that, or use precision: FP32",
+        "spec.versions.digests",
+        "self.all(version, version.matches('^(0|[1-9][0-9]{0,18})$'))",
+        "use version numbers as the keys, such as \"7\"",
     ),
-    (
-        "spec.runtime",
-        "self.device != 'CUDA' || self.engine == 'OnnxRuntime'",
-        "CUDA needs engine: OnnxRuntime; set that, or use device: CPU",
-    ),
+    ("spec.rollout.deadline", "self.matches('[1-9]')", "write a duration of more than 0s, such as 24h"),
     (
         "spec.rollout.canary.steps",
         "self.isSorted() && self.all(step, self.exists_one(other, other == step))",
@@ -101,7 +98,8 @@ const RULES: &[(&str, &str, &str)] = &[
 pub fn definition() -> Value {
     let mut definition = json!(InferenceModel::crd());
     let schema = definition.pointer_mut(SCHEMA).expect("the derived definition has a schema");
-    for (field, rule, message) in RULES {
+    let rules = RULES.iter().map(|&(field, rule, message)| (field, rule.into(), message.into()));
+    for (field, rule, message) in rules.chain(Runtime::restrictions().iter().map(runtime_rule)) {
         let pointer: String = field.split_terminator('.').map(|name| format!("/properties/{name}")).collect();
         let field =
             schema.pointer_mut(&pointer).and_then(Value::as_object_mut).expect("rules name real fields");
@@ -111,6 +109,13 @@ pub fn definition() -> Value {
     }
     tidy(schema);
     definition
+}
+
+fn runtime_rule(restriction: &Restriction) -> (&'static str, String, String) {
+    let Restriction { field, value, default, engines } = restriction;
+    let engines: String = engines.iter().map(|engine| format!(" || self.engine == '{engine}'")).collect();
+    let advice = format!("{restriction}; set that, or use {field}: {default}");
+    ("spec.runtime", format!("self.{field} != '{value}'{engines}"), advice)
 }
 
 pub fn definition_yaml() -> String {

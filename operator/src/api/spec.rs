@@ -66,8 +66,8 @@ pub struct InferenceModelSpec {
     pub rollout: Option<Rollout>,
     #[serde(default)]
     pub runtime: Runtime,
-    /// How many pods serve the model. Leave it out when an autoscaler sets it. At 0 the choice of
-    /// versions is frozen.
+    /// How many pods serve the model. Leave it out when an autoscaler sets it. At 0 no new
+    /// version is taken up.
     #[serde(default = "one")]
     #[schemars(range(min = 0))]
     pub replicas: i32,
@@ -97,7 +97,8 @@ fn one() -> i32 {
     1
 }
 
-/// Where the model's version folders are. A change to anything but interval and settle replaces the pods.
+/// Where the model's version folders are. A change to anything but interval, settle and writeHistory
+/// replaces the pods.
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SourceSpec {
@@ -129,6 +130,10 @@ pub struct SourceSpec {
     /// How long the files of an upload without a manifest must stay unchanged to count as complete.
     #[serde(default = "Source::default_settle")]
     pub settle: Span,
+    /// Keeps the record of verdicts in baton-history.json beside the versions, so that a new cluster resumes
+    /// from it. The pods must be allowed to write that file. A claim is then mounted writable.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub write_history: bool,
 }
 
 fn default_interval() -> Span {

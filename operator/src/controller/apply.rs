@@ -11,7 +11,7 @@ use tracing::info;
 
 use super::{Error, MANAGER, Operator};
 use crate::api::InferenceModel;
-use crate::observe::{Kind, is_controlled_by};
+use crate::observe::{Kind, is_controlled_by, is_stray};
 use crate::render::hash;
 
 /// The hash of what was last applied. It shows a field that is no longer wanted.
@@ -22,9 +22,14 @@ impl Operator {
         Api::namespaced(self.client.clone(), &model.namespace().unwrap_or_default())
     }
 
-    /// Reads past the cache, and fails if the object is somebody else's.
-    pub async fn fetch_own<K: Kind>(&self, model: &InferenceModel, name: &str) -> Result<Option<K>, Error> {
+    /// Reads past the cache. It adopts a stray, and fails if the object is somebody else's.
+    pub async fn fetch_own<K: Kind + Serialize>(
+        &self,
+        model: &InferenceModel,
+        name: &str,
+    ) -> Result<Option<K>, Error> {
         match self.api::<K>(model).get_opt(name).await? {
+            Some(object) if is_stray(&object, model) => self.adopt(model, object).await.map(Some),
             Some(object) if !is_controlled_by(&object, model) => {
                 Err(Error::NameTaken { kind: K::kind(&()).into(), name: name.into() })
             }

@@ -8,12 +8,15 @@ pub enum Error {
     Api(#[from] kube::Error),
     #[error("a {kind} named {name} exists and does not belong to this model; delete it or rename the model")]
     NameTaken { kind: String, name: String },
+    #[error("the model has been deleted")]
+    ModelGone,
 }
 
 impl Error {
     /// Whether a write was based on a stale copy. The fresh one is on its way.
     pub fn is_race(&self) -> bool {
-        matches!(self, Self::Api(kube::Error::Api(status)) if status.code == 409)
+        matches!(self, Self::ModelGone)
+            || matches!(self, Self::Api(kube::Error::Api(status)) if status.code == 409)
     }
 
     /// Separates errors that need a person, which go into status, from those that are only retried.
@@ -27,7 +30,7 @@ impl Error {
             {
                 Ok(Trouble::ObjectRejected.because(format!("the API server refused: {}", status.message)))
             }
-            Self::Api(_) => Err(self),
+            Self::Api(_) | Self::ModelGone => Err(self),
         }
     }
 }

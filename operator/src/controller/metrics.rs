@@ -22,6 +22,7 @@ pub struct Metrics {
     writes: Family<Labels<1>, Counter>,
     decisions: Family<Labels<1>, Counter>,
     conditions: Family<Labels<3>, Gauge>,
+    overdue: Family<Labels<2>, Gauge>,
 }
 
 impl Metrics {
@@ -33,6 +34,7 @@ impl Metrics {
             writes: Family::default(),
             decisions: Family::default(),
             conditions: Family::default(),
+            overdue: Family::default(),
         };
         registry.register("leader", "1 on the replica that leads", metrics.leader.clone());
         let duration = metrics.reconcile_duration.clone();
@@ -57,6 +59,11 @@ impl Metrics {
             "model_condition",
             "1 while a model's condition is True",
             metrics.conditions.clone(),
+        );
+        registry.register(
+            "rollout_overdue",
+            "1 while a model's rollout is past its deadline",
+            metrics.overdue.clone(),
         );
         metrics
     }
@@ -83,7 +90,8 @@ impl Metrics {
         self.decisions.get_or_create(&[("decision", kind.to_string())]).inc();
     }
 
-    pub(super) fn observe(&self, model: &ModelKey, status: &InferenceModelStatus) {
+    pub(super) fn observe(&self, model: &ModelKey, status: &InferenceModelStatus, is_overdue: bool) {
+        self.overdue.get_or_create(&model_labels(model)).set(is_overdue.into());
         for condition in &status.conditions {
             self.conditions
                 .get_or_create(&labels(model, &condition.type_))
@@ -92,6 +100,7 @@ impl Metrics {
     }
 
     pub(super) fn forget(&self, model: &ModelKey) {
+        self.overdue.remove(&model_labels(model));
         for condition in [READY, PROGRESSING, DEGRADED] {
             self.conditions.remove(&labels(model, condition));
         }
@@ -99,5 +108,10 @@ impl Metrics {
 }
 
 fn labels(model: &ModelKey, condition: &str) -> Labels<3> {
-    [("namespace", model.namespace.clone()), ("model", model.name.clone()), ("condition", condition.into())]
+    let [namespace, model] = model_labels(model);
+    [namespace, model, ("condition", condition.into())]
+}
+
+fn model_labels(model: &ModelKey) -> Labels<2> {
+    [("namespace", model.namespace.clone()), ("model", model.name.clone())]
 }

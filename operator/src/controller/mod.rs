@@ -1,5 +1,6 @@
 //! How does the cluster come to match the resource? Every write is made here.
 
+mod adopt;
 mod apply;
 mod decide;
 mod error;
@@ -7,6 +8,7 @@ mod metrics;
 mod nudge;
 mod plans;
 mod publish;
+mod recall;
 mod reconcile;
 mod upgrades;
 

@@ -1,12 +1,12 @@
 //! Keeps each revision's plan in its ConfigMap, by compare-and-swap.
 
-use baton_rollout::{Failure, Plan, Reason, Source, VersionState, Withdrawal};
+use baton_rollout::Plan;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
 use kube::api::{DeleteParams, PostParams, Preconditions};
 use tracing::{info, warn};
 
-use super::{Error, Operator, decide};
+use super::{Error, Operator, decide, recall};
 use crate::api::InferenceModel;
 use crate::observe::{Owned, revision_of};
 use crate::render::{self, PLAN_KEY, Revision};
@@ -52,10 +52,16 @@ impl Plans<'_> {
             let resource_version = map.as_ref().and_then(ConfigMap::resource_version);
             let wanted = |plan: &Plan| render::plan_map(self.model, &revision, plan);
             let plan = match (map.as_ref().and_then(read).filter(is_current), known) {
-                (Some(plan), _) if map.is_some_and(|map| map.labels() == wanted(&plan).labels()) => {
+                (Some(plan), _) if map.as_ref().is_some_and(|map| map.labels() == wanted(&plan).labels()) => {
                     return Ok(Stored { revision, plan, resource_version });
                 }
                 (Some(plan), _) => plan,
+                (None, Some(known))
+                    if let Some(restored) =
+                        map.as_ref().and_then(read).filter(|it| knows_more(it, known)) =>
+                {
+                    Plan { number: known.number + 1, ..restored }
+                }
                 (None, Some(known)) => {
                     warn!(name, "restoring a plan that was deleted or edited");
                     Plan { number: known.number + 1, ..known.clone() }
@@ -68,6 +74,24 @@ impl Plans<'_> {
             };
             return self.write(revision, plan, resource_version).await;
         }
+    }
+
+    /// Takes over the record of another revision's plan, if that was restored only after `stored` had been made
+    /// with none.
+    pub async fn recover(&self, stored: Stored) -> Result<Stored, Error> {
+        if stored.plan.stable().is_some() || !stored.plan.record.is_blank() {
+            return Ok(stored);
+        }
+        let others =
+            self.owned.plan_maps.iter().filter(|map| revision_of(map.as_ref()) != Some(&stored.revision.id));
+        let records =
+            others.filter_map(|map| read(map)).map(|plan| (plan.number, plan.record_with_default()));
+        let Some((_, record)) =
+            records.filter(|(_, record)| !record.is_blank()).max_by_key(|(number, _)| *number)
+        else {
+            return Ok(stored);
+        };
+        self.replace(&stored, Plan { number: stored.plan.number + 1, record, ..stored.plan.clone() }).await
     }
 
     pub async fn replace(&self, last: &Stored, plan: Plan) -> Result<Stored, Error> {
@@ -107,15 +131,21 @@ impl Plans<'_> {
         self.owned.plan_maps.iter().map(AsRef::as_ref).find(|map| revision_of(*map) == Some(id))
     }
 
-    /// Follows the newest plan for the same files, so that a detour through a mistyped source loses nothing.
+    /// Follows the plan in which something served last, so that a detour through a mistyped source loses nothing.
     fn first_plan(&self) -> Plan {
         let source = render::source(&self.model.spec.source);
         let earlier = self.owned.plan_maps.iter().filter_map(|map| read(map));
-        match earlier.max_by_key(|plan| {
-            (plan.source.same_place(&source), plan.serving().next().is_some(), plan.number)
-        }) {
+        let rank = |plan: &Plan| {
+            let record = plan.record_with_default();
+            let last_verdict =
+                record.passes.iter().map(|it| it.at).chain(record.withdrawals.iter().map(|it| it.at)).max();
+            (last_verdict, plan.serving().next().is_some(), plan.source.same_place(&source), plan.number)
+        };
+        match earlier.max_by_key(rank) {
             Some(earlier) => earlier.successor(source).relocated(&self.model.spec.runtime),
-            None => from_status(self.model, source),
+            None => {
+                Plan { record: recall::from_status(self.model), ..Plan::empty(self.model.name_any(), source) }
+            }
         }
     }
 
@@ -142,52 +172,7 @@ fn read(map: &ConfigMap) -> Option<Plan> {
     serde_json::from_str(map.data.as_ref()?.get(PLAN_KEY)?).ok()
 }
 
-/// An empty plan that still bars whatever the status remembers as withdrawn. Bytes that were also serving failed
-/// only on another runtime, which is checked again.
-fn from_status(model: &InferenceModel, source: Source) -> Plan {
-    let versions = model.status.iter().flat_map(|status| &status.versions);
-    let served =
-        |digest| versions.clone().any(|it| it.state == VersionState::Serving && it.digest.as_ref() == digest);
-    let withdrawals = versions.clone().filter(|it| !served(it.digest.as_ref())).filter_map(|version| {
-        let reason = match version.state {
-            VersionState::Withdrawn => Reason::Withdrawn,
-            VersionState::Quarantined => Reason::Quarantined,
-            _ => return None,
-        };
-        Some(Withdrawal {
-            version: version.version,
-            fingerprint: String::new(),
-            digest: version.digest.clone()?,
-            only_with: None,
-            judged_by: None,
-            failure: Failure::new(reason, version.message.clone().unwrap_or_default()),
-        })
-    });
-    Plan { withdrawals: withdrawals.collect(), ..Plan::empty(model.name_any(), source) }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn a_lost_plan_bars_withdrawn_bytes_unless_they_were_serving_too() {
-        let version = |version, state, digest| {
-            json!({
-                "version": version, "state": state, "digest": digest,
-                "traffic": 0, "loaded": 0, "desired": 0,
-            })
-        };
-        let versions =
-            [version(2, "Withdrawn", "b"), version(1, "Serving", "a"), version(1, "Withdrawn", "a")];
-        let model = json!({
-            "metadata": {"name": "m"},
-            "spec": {"source": {"uri": "s3://models/m"}},
-            "status": {"versions": versions},
-        });
-        let plan = from_status(&serde_json::from_value(model).unwrap(), Source::new("s3://models/m"));
-        assert_eq!(Vec::from_iter(plan.withdrawals.iter().map(|it| &*it.digest)), ["b"]);
-    }
+/// Whether `found` is a backup that was restored over a plan in which nothing has ever served.
+fn knows_more(found: &Plan, known: &Plan) -> bool {
+    known.record_with_default().is_blank() && !found.record_with_default().is_blank()
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use baton_rollout::{Decision, Observed, Replica};
+use baton_rollout::{Decision, Observed, Reason, Replica};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
@@ -69,6 +69,12 @@ pub async fn reconcile(
     if memory.uid != model.uid() {
         *memory = Memory { uid: model.uid(), ..Memory::default() };
     }
+    match context.operator.adopt_all(model, &context.cluster.strays_of(model).await).await {
+        Ok(true) => return Ok(Action::requeue(TICK_WHILE_PROGRESSING)),
+        Ok(false) => {}
+        // The pass meets the same refusal when it needs the object, and reports it.
+        Err(error) => drop(error.into_problem()?),
+    }
     let (operator, owned) = (&*context.operator, &context.cluster.owned_by(model).await);
     let plans = Plans { operator, model, owned };
     let pass =
@@ -85,7 +91,7 @@ impl Pass<'_> {
         let mut facts = Facts { pods: &self.owned.pods, upgrade_queued, ..Facts::default() };
 
         let stored = match self.plans.open(revision, deployed.as_ref(), memory.stored.as_ref()).await {
-            Ok(stored) => memory.stored.insert(stored).clone(),
+            Ok(stored) => memory.stored.insert(self.plans.recover(stored).await?).clone(),
             Err(error) => {
                 facts.problems.push(error.into_problem()?);
                 return self.publish(memory, &facts).await.map(|_| RETRY_REFUSED);
@@ -112,7 +118,8 @@ impl Pass<'_> {
         }
         let replicas: Vec<_> = pods.iter().map(|pod| fleet.replica(pod)).collect();
         let listing = fleet.listing();
-        let observed = Observed { listing: listing.as_deref(), replicas: &replicas };
+        let observed =
+            Observed { listing: listing.as_deref(), replicas: &replicas, departed: fleet.departed() };
         let Decision { plan: next, status: versions, events } =
             decide::next(&self.model.spec, observed, &stored.plan, self.now.as_millisecond().unsigned_abs());
         let number = next.number;
@@ -254,7 +261,9 @@ impl Pass<'_> {
         let held_back = memory.publisher.status(self.operator, self.model, &status).await?;
         // A model that was deleted meanwhile must not get its series back.
         if self.context.memories.lock().contains_key(&self.key) {
-            self.operator.metrics.observe(&self.key, &status);
+            let is_overdue =
+                facts.versions.problems.iter().any(|problem| problem.reason == Reason::RolloutOverdue);
+            self.operator.metrics.observe(&self.key, &status, is_overdue);
         }
         Ok(held_back.unwrap_or(Duration::MAX).min(tick(&status)))
     }

@@ -26,6 +26,8 @@ const FAST: Duration = Duration::from_millis(100);
 const HURRY: Duration = Duration::from_secs(10);
 /// A report stands for this long without a new one, so that one lost answer disturbs nothing.
 const REPORT_LIFE: Duration = Duration::from_secs(3);
+/// How many of the pods that have left are remembered, until their evidence is in the plan.
+const DEPARTED: usize = 256;
 const UNREACHABLE: Duration = Duration::from_secs(6);
 
 pub struct Fleet {
@@ -35,6 +37,8 @@ pub struct Fleet {
     hurry_until: watch::Sender<Instant>,
     /// By the pod's name.
     reporters: HashMap<String, Reporter>,
+    /// Oldest first, and only those that had counted something.
+    departed: Vec<Replica>,
     lister: Lister,
 }
 
@@ -67,6 +71,7 @@ impl Fleet {
             began: now,
             hurry_until: watch::Sender::new(now),
             reporters: HashMap::new(),
+            departed: Vec::new(),
             lister,
         }
     }
@@ -82,6 +87,13 @@ impl Fleet {
             let reporter = known.unwrap_or_else(|| self.start_reporter(address));
             self.reporters.insert(pod.name_any(), reporter);
         }
+        for (name, reporter) in before {
+            let evidence = reporter.heard.lock().report.take().and_then(|report| report.evidence);
+            let report = Some(Report { evidence, ..Report::default() }).filter(|it| it.evidence.is_some());
+            self.departed.retain(|earlier| earlier.name != name);
+            self.departed.extend(report.is_some().then(|| Replica { name, report, ..Replica::default() }));
+        }
+        self.departed.drain(..self.departed.len().saturating_sub(DEPARTED));
         let answering = self.reporters.values().filter(|reporter| {
             let heard = reporter.heard.lock();
             heard.report.is_some() && heard.silent_for() < REPORT_LIFE
@@ -102,6 +114,10 @@ impl Fleet {
         };
         self.began.elapsed() < REPORT_TIMEOUT
             && (self.reporters.values().any(unheard) || self.lister.is_unheard())
+    }
+
+    pub fn departed(&self) -> &[Replica] {
+        &self.departed
     }
 
     pub fn listing(&self) -> Option<Arc<Result<Listing, Failure>>> {

@@ -13,7 +13,7 @@ use tokio::task::JoinHandle;
 
 pub use self::admin::AdminClient;
 pub use self::cache::{Kind, watch};
-pub use self::cluster::{Cluster, Owned, is_controlled_by, revision_of};
+pub use self::cluster::{Cluster, Owned, Strays, is_controlled_by, is_stray, revision_of};
 pub use self::fleet::Fleet;
 pub use self::mounts::MountFailures;
 

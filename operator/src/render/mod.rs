@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 
 use baton_rollout::Plan;
 use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::ObjectMeta;
 use kube::{Resource, ResourceExt};
 use serde::Serialize;
@@ -22,6 +23,8 @@ use crate::api::InferenceModel;
 pub const MODEL_LABEL: &str = "baton.dev/model";
 /// On plans and pods. Its value is the [`Revision`]'s id.
 pub const REVISION_LABEL: &str = "baton.dev/revision";
+/// On every object that the operator makes.
+pub const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "baton-operator");
 pub const PLAN_KEY: &str = "plan.json";
 pub const CONTAINER: &str = "server";
 pub const HTTP_PORT: u16 = 8000;
@@ -94,24 +97,24 @@ fn labels(model: &InferenceModel) -> BTreeMap<String, String> {
         ("app.kubernetes.io/name", "baton"),
         ("app.kubernetes.io/instance", &name),
         ("app.kubernetes.io/component", "server"),
-        ("app.kubernetes.io/managed-by", "baton-operator"),
+        MANAGED_BY,
     ]
     .into_iter()
     .map(|(key, value)| (key.into(), value.into()))
     .collect()
 }
 
+pub fn owner(model: &InferenceModel) -> Option<OwnerReference> {
+    // Blocking the owner's deletion would need the right to update the model's finalizers.
+    model.controller_owner_ref(&()).map(|owner| OwnerReference { block_owner_deletion: None, ..owner })
+}
+
 fn metadata(model: &InferenceModel) -> ObjectMeta {
-    let mut owner = model.controller_owner_ref(&());
-    if let Some(owner) = &mut owner {
-        // Setting it would need the right to update the model's finalizers.
-        owner.block_owner_deletion = None;
-    }
     ObjectMeta {
         name: Some(model.name_any()),
         namespace: model.namespace(),
         labels: Some(labels(model)),
-        owner_references: owner.map(|owner| vec![owner]),
+        owner_references: owner(model).map(|owner| vec![owner]),
         ..ObjectMeta::default()
     }
 }

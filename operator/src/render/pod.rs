@@ -123,7 +123,8 @@ fn files(model: &InferenceModel, revision: &Revision) -> Files {
     files.mount("cache", "/var/cache/baton", json!({"emptyDir": {}}));
     files.flags.push("--cache-dir=/var/cache/baton".into());
     if let Some((claim, _)) = spec.source.claim() {
-        let volume = json!({"persistentVolumeClaim": {"claimName": claim, "readOnly": true}});
+        let read_only = (!spec.source.write_history).then_some(true);
+        let volume = json!({"persistentVolumeClaim": {"claimName": claim, "readOnly": read_only}});
         files.mount("models", &format!("{CLAIM_MOUNTS}/{claim}"), volume);
     }
     if let Some(secret) = &spec.source.secret_ref {
@@ -144,7 +145,9 @@ fn files(model: &InferenceModel, revision: &Revision) -> Files {
 
 impl Files {
     fn mount(&mut self, name: &str, path: &str, mut volume: Value) {
-        let read_only = volume.get("emptyDir").is_none().then_some(true);
+        let is_writable_claim =
+            volume.get("persistentVolumeClaim").is_some_and(|it| it["readOnly"].is_null());
+        let read_only = (volume.get("emptyDir").is_none() && !is_writable_claim).then_some(true);
         volume["name"] = name.into();
         self.volumes.push(volume);
         self.mounts.push(json!({"name": name, "mountPath": path, "readOnly": read_only}));

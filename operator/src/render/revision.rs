@@ -50,5 +50,6 @@ pub fn source(spec: &SourceSpec) -> Source {
         insecure: spec.insecure,
         auth: spec.auth,
         settle: spec.settle,
+        write_history: spec.write_history,
     }
 }

@@ -31,6 +31,20 @@ fn template(spec: Value) -> Value {
 }
 
 #[test]
+fn a_claim_is_writable_only_for_the_history() {
+    for (write_history, read_only) in [(false, json!(true)), (true, json!(null))] {
+        let pod = template(json!({"source": {"uri": "pvc://store/m", "writeHistory": write_history}}));
+        let models = |list: &serde_json::Value| {
+            list.as_array().unwrap().iter().find(|it| it["name"] == "models").cloned()
+        };
+        let (volume, mount) =
+            (models(&pod["spec"]["volumes"]), models(&pod["spec"]["containers"][0]["volumeMounts"]));
+        assert_eq!(volume.unwrap()["persistentVolumeClaim"]["readOnly"], read_only);
+        assert_eq!(mount.unwrap()["readOnly"], read_only);
+    }
+}
+
+#[test]
 fn nothing_about_versions_reaches_the_pod_template() {
     for change in [
         json!({"versions": {"specific": [3], "labels": {"stable": 3}}}),

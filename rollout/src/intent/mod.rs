@@ -8,12 +8,12 @@ mod validate;
 use std::collections::BTreeMap;
 
 pub use rollout::{Canary, Comparison, OutputRule, Rollout, Shadow};
-pub use runtime::{Batching, Device, Engine, Precision, Runtime};
+pub use runtime::{Batching, Device, Engine, Precision, Restriction, Runtime};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use validate::InvalidIntent;
 
-use crate::Version;
+use crate::{NamingField, Version};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Intent {
@@ -29,9 +29,22 @@ pub struct Intent {
 impl Intent {
     /// Whether the user wrote this version's number anywhere.
     pub fn names(&self, version: Version) -> bool {
-        self.versions.specific.contains(&version)
-            || self.routed_versions().any(|routed| routed == version)
-            || self.rollout.as_ref().is_some_and(|it| [it.approve, it.promote].contains(&Some(version)))
+        self.holds(version) || self.namings().any(|(_, named)| named == version)
+    }
+
+    /// Whether `specific`, a label or `traffic` asks for this version.
+    pub(crate) fn holds(&self, version: Version) -> bool {
+        self.versions.specific.contains(&version) || self.routed_versions().any(|routed| routed == version)
+    }
+
+    /// The numbers that can let bytes past `rollout`. None if there is no `rollout`.
+    pub fn namings(&self) -> impl Iterator<Item = (NamingField, Version)> {
+        self.rollout.iter().flat_map(|rollout| {
+            let specific = self.versions.specific.iter().map(|version| (NamingField::Specific, *version));
+            let promote = rollout.promote.map(|version| (NamingField::Promote, version));
+            let approve = rollout.approve.map(|version| (NamingField::Approve, version));
+            promote.into_iter().chain(approve).chain(specific)
+        })
     }
 
     /// The versions that a label or `traffic` names.
@@ -52,7 +65,8 @@ pub struct Versions {
     /// Serve every version, up to the newest 100.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub all: bool,
-    /// Serve exactly these versions. Naming an older one goes back to it, with no shadow or canary.
+    /// Serve exactly these versions. Naming an older one goes back to it, with no shadow or canary, unless
+    /// it was withdrawn or needs approval.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 100))]
     pub specific: Vec<Version>,
@@ -61,9 +75,19 @@ pub struct Versions {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = 100))]
     pub labels: BTreeMap<String, Version>,
+    /// The bytes that a number stands for, such as "7": 9f2c41d0. Give at least the first 8 digits of the
+    /// digest in the version's status. Other bytes under that number are not loaded.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 100, "additionalProperties" = {"type": "string", "pattern": "^[0-9a-f]{8,64}$", "maxLength": 64}))]
+    pub digests: BTreeMap<String, String>,
 }
 
 impl Versions {
+    /// How the digest of `version` must begin, if the user has said.
+    pub fn digest_of(&self, version: Version) -> Option<&str> {
+        self.digests.get(&version.to_string()).map(String::as_str)
+    }
+
     pub fn has_policy(&self) -> bool {
         self.latest.is_some() || self.all || !self.specific.is_empty()
     }

@@ -3,10 +3,11 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Version;
+use crate::{Span, Version};
 
 /// Checks that a new version must pass before it becomes the default: shadow, then canary, then approval.
-/// The very first version has nothing to be compared with, and simply serves.
+/// A model that begins with one version simply serves it. If it begins with several and no record of their
+/// verdicts, promote, approve or versions.specific must name the one to start from.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Rollout {
@@ -19,13 +20,17 @@ pub struct Rollout {
     /// After the checks pass, wait until approve names the version.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub require_approval: bool,
-    /// The version that may be promoted once its checks pass.
+    /// The version that may be promoted once its checks pass. It stands for the first bytes that it matches.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub approve: Option<Version>,
     /// A version to promote without checks or approval, even if it was withdrawn. It must still load, and
-    /// be one that the version policy selects.
+    /// be one that the version policy selects. It stands for the first bytes that it matches.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub promote: Option<Version>,
+    /// How long a version's checks and approval may take, such as 24h. After that the model is Degraded, and
+    /// the checks go on. By default there is no limit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deadline: Option<Span>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -37,7 +42,7 @@ pub struct Shadow {
     /// How many copies must run, over all replicas, before a verdict.
     #[schemars(range(min = 1))]
     pub min_requests: u32,
-    /// The share of answers that must agree, from 0 to 1. An error counts as a disagreement.
+    /// The share of rows that must agree, from 0 to 1. An error counts as a disagreement.
     #[schemars(range(min = 0, max = 1))]
     pub min_agreement: f64,
     /// Withdraw a version that takes this many times as long as the stable one. By default a shadow
@@ -45,8 +50,8 @@ pub struct Shadow {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1))]
     pub max_latency_ratio: Option<f64>,
-    /// How to compare particular outputs. By default, class scores agree when their top class does, other
-    /// floats when they are within 0.001, and anything else when it is equal.
+    /// How to compare particular outputs. By default, class scores agree when their top class has the same
+    /// name, other floats when they are within 0.001, and anything else when it is equal.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 100))]
     pub outputs: Vec<OutputRule>,

@@ -1,17 +1,17 @@
 //! The rules that an intent must meet. The resource's schema states the same ones.
 
-use super::{Device, Engine, Intent, Precision, Rollout, Runtime, Swap, Versions};
-use crate::MAX_VERSIONS;
+use super::{Intent, Rollout, Swap, Versions};
+use crate::{MAX_VERSIONS, Version};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{field} {rule}")]
 pub struct InvalidIntent {
-    pub field: &'static str,
-    pub rule: &'static str,
+    pub field: String,
+    pub rule: String,
 }
 
 fn require(holds: bool, field: &'static str, rule: &'static str) -> Result<(), InvalidIntent> {
-    if holds { Ok(()) } else { Err(InvalidIntent { field, rule }) }
+    if holds { Ok(()) } else { Err(InvalidIntent { field: field.into(), rule: rule.into() }) }
 }
 
 impl Intent {
@@ -38,17 +38,10 @@ impl Intent {
             "must name each version once",
         )?;
         require(self.runtime.max_batch_size != Some(0), "runtime.maxBatchSize", "must be 1 or more")?;
-        let Runtime { engine, precision, device, .. } = self.runtime;
-        require(
-            precision == Precision::Fp32 || engine == Engine::OpenVino,
-            "runtime.precision",
-            "can be BF16 only with engine: OpenVino",
-        )?;
-        require(
-            device == Device::Cpu || engine == Engine::OnnxRuntime,
-            "runtime.device",
-            "can be CUDA only with engine: OnnxRuntime",
-        )?;
+        if let Some(breach) = self.runtime.breach() {
+            let rule = format!("can be {} only with engine: {}", breach.value, breach.engines.join(" or "));
+            return Err(InvalidIntent { field: format!("runtime.{}", breach.field), rule });
+        }
         self.rollout.as_ref().map_or(Ok(()), Rollout::validate)
     }
 }
@@ -61,6 +54,18 @@ impl Versions {
         let in_range = |latest| (1..=MAX_VERSIONS).contains(&(latest as usize));
         require(self.latest.is_none_or(in_range), "versions.latest", "must be from 1 to 100")?;
         require(self.specific.len() <= MAX_VERSIONS, "versions.specific", "can name at most 100 versions")?;
+        require(self.digests.len() <= MAX_VERSIONS, "versions.digests", "can name at most 100 versions")?;
+        let is_number = |key: &String| key.parse::<Version>().is_ok_and(|number| number.to_string() == *key);
+        require(
+            self.digests.keys().all(is_number),
+            "versions.digests",
+            "must have version numbers as its keys, with no leading zeros",
+        )?;
+        require(
+            self.digests.values().all(|digest| is_digest_prefix(digest)),
+            "versions.digests",
+            "must give from 8 to 64 lower-case hexadecimal digits of each digest",
+        )?;
         require(self.labels.len() <= MAX_VERSIONS, "versions.labels", "can hold at most 100 labels")?;
         require(
             self.labels.keys().all(|label| is_label(label)),
@@ -68,6 +73,10 @@ impl Versions {
             "must start with a letter and hold at most 63 letters, digits, '-', '_' and '.'",
         )
     }
+}
+
+fn is_digest_prefix(text: &str) -> bool {
+    (8..=64).contains(&text.len()) && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
 }
 
 fn is_label(text: &str) -> bool {
@@ -80,6 +89,7 @@ impl Rollout {
     fn validate(&self) -> Result<(), InvalidIntent> {
         let is_share = |value: f64| (0.0..=1.0).contains(&value);
         let is_ratio = |value: f64| value.is_finite() && value >= 1.0;
+        require(self.deadline.is_none_or(|it| !it.0.is_zero()), "rollout.deadline", "must be more than 0s")?;
         if let Some(shadow) = &self.shadow {
             require((1..=100).contains(&shadow.percent), "rollout.shadow.percent", "must be from 1 to 100")?;
             require(shadow.min_requests > 0, "rollout.shadow.minRequests", "must be 1 or more")?;

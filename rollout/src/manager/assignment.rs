@@ -90,9 +90,14 @@ impl Manager {
             let slot = self.slots.get(&entry.id);
             let can_begin =
                 slot.is_some_and(|slot| slot.has_good_files() && slot.is_worth_loading(entry, &self.plan));
+            // A replica that has just started must load the incumbent first, to have a signature to compare with.
+            let can_compare = !handover.done.is_empty()
+                || handover.compatible_with.as_ref().is_none_or(|id| {
+                    self.slots.get(id).is_some_and(|old| old.signature.is_some() || old.failure.is_some())
+                });
             let ours = match handover.done.contains(name) {
                 true => !self.has_failed(entry),
-                false => handover.turn == *name && !handover.failed && can_begin,
+                false => handover.turn == *name && !handover.failed && can_begin && can_compare,
             };
             ours.then(|| (entry.clone(), handover.clone()))
         })

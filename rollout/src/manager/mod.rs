@@ -208,7 +208,8 @@ impl Manager {
     fn weigh_crashes(&mut self, now: Timestamp) {
         for crash in &self.crashes {
             if let (Some(entry), Some(slot)) = (self.plan.entry(&crash.id), self.slots.get_mut(&crash.id)) {
-                slot.weigh_crashes(crash.count, entry, now);
+                let allowed = self.plan.crashes_allowed(&crash.digest, &entry.runtime);
+                slot.weigh_crashes(crash.count < allowed, entry, now);
             }
         }
     }

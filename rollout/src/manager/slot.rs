@@ -115,8 +115,8 @@ impl Slot {
         self.failure.as_ref().is_some_and(|failure| failure.reason == reason)
     }
 
-    /// Holds back a candidate that has crashed this replica: for a while after one crash, for good after two.
-    pub fn weigh_crashes(&mut self, crashes: u32, entry: &Entry, now: Timestamp) {
+    /// Holds back a candidate that has crashed this replica: for a while, or for good once it has no more tries.
+    pub fn weigh_crashes(&mut self, has_tries_left: bool, entry: &Entry, now: Timestamp) {
         if !entry.is_candidate() && self.state == LoadState::Failed && self.failed_with(Reason::LoadCrashed) {
             self.retry_at = Some(now);
         }
@@ -124,7 +124,7 @@ impl Slot {
             return;
         }
         if entry.is_candidate() {
-            self.retry_at = (crashes == 1).then_some(now + CRASH_BACKOFF_MS);
+            self.retry_at = has_tries_left.then_some(now + CRASH_BACKOFF_MS);
             self.fail(
                 Failure::new(Reason::LoadCrashed, "the server died while it was loading this version"),
                 now,
@@ -168,9 +168,14 @@ impl Slot {
         on_disk && (self.failure.is_none() || self.retries > 0 && self.load_failed)
     }
 
-    /// False for bytes that the plan already holds or has withdrawn. The planner will drop the entry.
+    /// False for bytes that the plan already holds, has withdrawn or does not expect. The planner will drop the
+    /// entry, or give it that digest to have them loaded all the same.
     pub fn is_worth_loading(&self, entry: &Entry, plan: &Plan) -> bool {
-        let known = |digest| plan.twin(entry, digest).is_some() || plan.withdrawal(entry, digest).is_some();
+        let known = |digest: &str| {
+            plan.twin(entry, digest).is_some()
+                || plan.record.against(entry.version, digest, &entry.runtime).next().is_some()
+                || entry.expected.as_ref().is_some_and(|expected| !digest.starts_with(expected))
+        };
         self.matches(entry) && (entry.digest.is_some() || !self.digest.as_deref().is_some_and(known))
     }
 
@@ -197,8 +202,7 @@ mod tests {
 
     #[test]
     fn retries_back_off_and_stop_at_their_limit() {
-        let (id, fingerprint, runtime) = Default::default();
-        let entry = Entry { id, version: 1, fingerprint, digest: None, runtime, stage: Stage::Loading };
+        let entry = Entry { stage: Stage::Loading, ..Entry::queued(1, "", Default::default()) };
         let (replica, boot, drain_delay) = Default::default();
         let settings = Settings {
             replica,

@@ -1,14 +1,10 @@
 //! What the reports teach the plan: digests, failures and crashes.
 
-use super::{Round, fleet::is_digest, precision};
-use crate::{Entry, EventKind, Failure, LoadState, MAX_VERSIONS, Reason, Rollout, Stage, Withdrawal};
-
-const CRASHES_TO_QUARANTINE: u32 = 2;
+use super::{Round, fleet::is_digest, gate::Subject};
+use crate::{Entry, EventKind, Failure, LoadState, MAX_VERSIONS, Reason, Stage, Withdrawal};
 
 impl Round<'_> {
     pub(super) fn absorb(&mut self) {
-        self.lift_withdrawals();
-        self.retry_runtimes();
         self.forget_lost_incumbents();
         for entry in self.plan.entries.clone().iter().filter(|entry| entry.is_candidate()) {
             if let Some((digest, failure)) = self.fatal_crash(entry) {
@@ -17,32 +13,6 @@ impl Round<'_> {
                 self.hear_loader(entry);
             }
         }
-    }
-
-    /// The user overrules a verdict by forcing the version, or by naming it with no rollout left to judge it.
-    fn lift_withdrawals(&mut self) {
-        let overruled = |withdrawal: &&Withdrawal| {
-            let precision = withdrawal.only_with.as_ref().map(|it| it.precision).unwrap_or_default();
-            withdrawal.failure.reason == Reason::Withdrawn
-                && match precision::rollout_for(self.intent, &self.plan, precision) {
-                    Some(rollout) => rollout.promote == Some(withdrawal.version),
-                    None => self.intent.names(withdrawal.version),
-                }
-        };
-        let lifted: Vec<_> =
-            self.plan.withdrawals.iter().filter(overruled).map(|it| it.digest.clone()).collect();
-        self.plan.withdrawals.retain(|withdrawal| !lifted.contains(&withdrawal.digest));
-    }
-
-    /// A runtime is judged again once the checks change, as when an output is given a tolerance.
-    fn retry_runtimes(&mut self) {
-        if let Some(judges) = self.judges() {
-            self.plan.withdrawals.retain(|it| it.judged_by.as_ref().is_none_or(|old| *old == judges));
-        }
-    }
-
-    fn judges(&self) -> Option<String> {
-        self.intent.rollout.as_ref().and_then(Rollout::judges)
     }
 
     /// With no ready replica, an incumbent whose bytes are gone would keep every replica unready for ever.
@@ -59,7 +29,6 @@ impl Round<'_> {
                 || !fleet.failures(entry).any(|(_, failure)| gone(failure))
         });
         if self.plan.stable().is_none() {
-            self.plan.lost_version = self.plan.routes.main_version().or(self.plan.lost_version);
             self.plan.routes.default.clear();
         }
     }
@@ -74,7 +43,7 @@ impl Round<'_> {
                 let advice = "raise the memory limit, or set swap: ResourcePreserving";
                 let message = format!("{} ran out of memory while loading it; {advice}", replica.name);
                 Failure::new(Reason::InsufficientMemory, message)
-            } else if count >= CRASHES_TO_QUARANTINE {
+            } else if count >= self.plan.crashes_allowed(&crash.digest, &entry.runtime) {
                 let message = format!(
                     "quarantined: loading it crashed the server {count} times, last on {}; publish other bytes",
                     replica.name
@@ -97,10 +66,15 @@ impl Round<'_> {
             _ => return,
         };
         let Some(replica) = self.fleet.get(name) else { return };
-        if let (None, Some(digest)) = (&entry.digest, replica.digest(entry))
-            && self.recognise(entry, digest)
-        {
-            return;
+        if let (None, Some(digest)) = (&entry.digest, replica.digest(entry)) {
+            self.note_sighting(entry, digest);
+            if self.recognise(entry, digest) {
+                return;
+            }
+            // A replica loads withdrawn bytes only if the plan asks for them by digest.
+            if self.gate().is_withdrawn(Subject { digest: Some(digest), ..entry.subject() }) {
+                next.digest = Some(digest.to_owned());
+            }
         }
         if replica.has_loaded(entry) {
             *failed = false;
@@ -134,36 +108,37 @@ impl Round<'_> {
             }
             return true;
         }
-        let Some(withdrawal) = self.plan.withdrawal(entry, digest) else { return false };
-        self.withdraw(entry, digest, withdrawal.failure.clone());
+        let subject = Subject { digest: Some(digest), ..entry.subject() };
+        let Some(earlier) = self.gate().bar(subject).cloned() else { return false };
+        let fingerprint = entry.fingerprint.clone();
+        self.turn_away(entry, Withdrawal { version: entry.version, fingerprint, ..earlier });
         true
     }
 
     /// Removes a candidate and remembers why.
     pub(super) fn withdraw(&mut self, entry: &Entry, digest: &str, failure: Failure) {
+        let also_serving = self.plan.serving().any(|serving| serving.digest.as_deref() == Some(digest));
+        let withdrawal = Withdrawal {
+            version: entry.version,
+            fingerprint: entry.fingerprint.clone(),
+            digest: digest.to_owned(),
+            only_with: also_serving.then(|| entry.runtime.clone()),
+            judged_by: self.gate().judges().filter(|_| failure.reason == Reason::Withdrawn),
+            failure,
+            at: self.plan.record.after(self.now),
+        };
+        self.turn_away(entry, withdrawal);
+    }
+
+    fn turn_away(&mut self, entry: &Entry, withdrawal: Withdrawal) {
         self.remove(&entry.id);
-        let kind = match failure.reason {
+        let kind = match withdrawal.failure.reason {
             Reason::Withdrawn => EventKind::Withdrawn,
             Reason::Quarantined => EventKind::Quarantined,
             _ => EventKind::LoadFailed,
         };
-        let mut message = format!("Version {}: {failure}", entry.title());
-        let also_serving = self.plan.serving().any(|serving| serving.digest.as_deref() == Some(digest));
-        let only_with = also_serving.then(|| entry.runtime.clone());
-        let judged_by = self.judges().filter(|_| also_serving && failure.reason == Reason::Withdrawn);
-        let withdrawals = &mut self.plan.withdrawals;
-        withdrawals
-            .retain(|it| (it.version, &*it.digest, &it.only_with) != (entry.version, digest, &only_with));
-        withdrawals.push(Withdrawal {
-            version: entry.version,
-            fingerprint: entry.fingerprint.clone(),
-            digest: digest.to_owned(),
-            only_with,
-            judged_by,
-            failure,
-        });
-        if withdrawals.len() > MAX_VERSIONS {
-            let oldest = withdrawals.remove(0).version;
+        let mut message = format!("Version {}: {}", entry.title(), withdrawal.failure);
+        if let Some(oldest) = self.plan.record.withdraw(withdrawal) {
             message +=
                 &format!(". A plan holds {MAX_VERSIONS} withdrawals, so version {oldest}'s is forgotten");
         }

@@ -1,52 +1,57 @@
 //! Moves each wanted entry towards serving: one replica, then all, then the checks, then promotion.
 
-use super::{Fleet, Round, Selection, precision, routing};
+use super::{Fleet, Gate, Round, Selection, routing};
 use crate::{Entry, EventKind, Intent, Plan, Stage, shortened};
 
 impl Round<'_> {
     pub(super) fn advance(&mut self, selection: &Selection) {
         // On a cold start everything is promoted together, so the first request meets the whole split.
         let loaded = |entry: &Entry| entry.stage == Stage::Loading && self.fleet.everywhere(entry);
-        let may_promote = self.plan.stable().is_some() || selection.pending(&self.plan).all(loaded);
+        let can_wait = |entry: &Entry| loaded(entry) || self.course(entry, selection) == Course::Behind;
+        let may_promote = self.plan.stable().is_some() || selection.pending(&self.plan).all(can_wait);
 
         for entry in self.plan.entries.clone() {
             let wanted = selection.wants.iter().any(|want| want.target.as_ref() == Some(&entry.id));
-            let gate = self.gate(&entry, selection);
+            let course = self.course(&entry, selection);
             match &entry.stage {
                 Stage::FirstLoad { .. } if entry.has_failed() => self.first_load(&entry, selection),
                 Stage::Swapping(handover) => self.hand_over(&entry, handover, selection),
                 _ if !wanted => {}
-                Stage::Serving if gate == Gate::Trial => self.begin_trial(&entry),
+                Stage::Serving if course == Course::Trial => self.begin_trial(&entry),
                 Stage::Serving => {}
                 Stage::Retiring { .. } => self.set_stage(&entry.id, Stage::Queued),
-                _ if gate == Gate::Behind => self.set_stage(&entry.id, Stage::Queued),
+                _ if course == Course::Behind => self.set_stage(&entry.id, Stage::Queued),
                 Stage::Queued => self.begin(&entry, selection),
                 Stage::FirstLoad { .. } => self.first_load(&entry, selection),
-                Stage::Trial(trial) if gate == Gate::Trial => self.judge(&entry, trial),
+                Stage::Trial(trial) if course == Course::Trial => self.judge(&entry, trial),
                 _ if !self.fleet.everywhere(&entry) => self.set_stage(&entry.id, Stage::Loading),
-                _ if gate == Gate::Trial => self.begin_trial(&entry),
-                _ if may_promote => {
-                    self.warn_if_unchecked(&entry, selection);
-                    self.promote(&entry, "");
-                }
+                _ if course == Course::Trial => self.begin_trial(&entry),
+                _ if may_promote => self.promote(&entry, ""),
                 _ => {}
             }
         }
     }
 
-    fn gate(&self, entry: &Entry, selection: &Selection) -> Gate {
-        let (Some(rollout), Some(stable)) = (self.rollout_for(entry), self.plan.stable()) else {
-            return Gate::Open;
-        };
-        let takes_over = entry.id != stable.id
-            && entry.version >= stable.version
-            && selection.by_policy().any(|want| want.version == entry.version);
-        if !takes_over || !rollout.checks(entry.version) || precision::goes_back(entry, stable) {
-            Gate::Open
-        } else if selection.top() == Some(&entry.id) {
-            Gate::Trial
-        } else {
-            Gate::Behind
+    fn course(&self, entry: &Entry, selection: &Selection) -> Course {
+        let is_top = selection.top() == Some(&entry.id);
+        let is_selected = selection.by_policy().any(|want| want.version == entry.version);
+        let is_after = |version| is_top || (is_selected && entry.version > version);
+        let stable = self.plan.stable();
+        // The routes give numbers, so new bytes under the default's number would take its place at once.
+        let replaces_stable = stable.is_some_and(|it| it.version == entry.version);
+        let is_cleared = selection.basis(&entry.id).is_some()
+            || (entry.digest.is_none() && self.gate().clearance(entry.subject()).is_some());
+        match (&selection.anchor, stable) {
+            _ if stable.is_some_and(|stable| stable.id == entry.id) => Course::Open,
+            (Some(anchor), _) if anchor.target == entry.id => Course::Open,
+            (Some(anchor), _) if is_after(anchor.version) || replaces_stable => Course::Behind,
+            (Some(_), _) => Course::Open,
+            _ if self.intent.rollout.is_none() => Course::Open,
+            (None, None) => Course::Behind,
+            _ if is_cleared => Course::Open,
+            _ if is_top => Course::Trial,
+            (None, Some(stable)) if is_after(stable.version) || replaces_stable => Course::Behind,
+            _ => Course::Open,
         }
     }
 
@@ -91,24 +96,6 @@ impl Round<'_> {
         }
     }
 
-    fn warn_if_unchecked(&mut self, entry: &Entry, selection: &Selection) {
-        let skips_rollout = self.intent.rollout.is_some() && self.plan.stable().is_none();
-        let has_elders =
-            self.listing.is_some_and(|it| it.versions.iter().any(|old| old.version < entry.version));
-        if skips_rollout
-            && has_elders
-            && selection.top() == Some(&entry.id)
-            && !self.intent.names(entry.version)
-        {
-            let message = format!(
-                "Version {} serves unchecked, as none was serving to compare it with; to start from an older \
-                 one, name it in versions.specific",
-                entry.version
-            );
-            self.tell(EventKind::Unchecked, entry.version, message);
-        }
-    }
-
     fn warn_if_breaking(&mut self, entry: &Entry) {
         let stable = self.plan.stable().filter(|stable| stable.version < entry.version);
         let old = self.plan.serving_entry(entry.version).or(stable).and_then(|old| self.fleet.signature(old));
@@ -129,12 +116,12 @@ impl Round<'_> {
     }
 }
 
-/// What `rollout` asks of an entry.
+/// What stands between an entry and serving.
 #[derive(Clone, Copy, PartialEq)]
-enum Gate {
+enum Course {
     Open,
     Trial,
-    /// It would become the default, but a newer candidate is judged first.
+    /// It would become the default, but another goes first.
     Behind,
 }
 
@@ -153,7 +140,7 @@ pub(super) fn guarded<'a>(
     selection: &Selection,
     entry: &Entry,
 ) -> Option<&'a Entry> {
-    if intent.allow_breaking_changes || intent.names(entry.version) {
+    if (Gate { intent, plan }).is_let_through(entry.subject()) {
         return None;
     }
     let is_top = selection.top().is_none_or(|top| top == entry.id);

@@ -37,7 +37,7 @@ impl Round<'_> {
         let fleet = self.fleet;
         let mut next = handover.clone();
         // A failed entry is nobody's target, so its gate can only be lifted, never worked out anew.
-        if !entry.has_failed() || self.intent.names(entry.version) || self.intent.allow_breaking_changes {
+        if !entry.has_failed() || self.gate().is_let_through(entry.subject()) {
             next.compatible_with = self.compatible_with(entry, selection);
         }
         if !entry.has_failed() {

@@ -1,23 +1,30 @@
 //! The planner. A round runs four passes until none changes the plan:
 //!
-//! 1. `absorb` learns from the reports: digests, failures and crashes.
-//! 2. `selection` works out which entries the user's policy asks for, and `precision` how each runs.
+//! 1. `absorb` learns from the reports: digests, failures and crashes. `recording` keeps the record in step.
+//! 2. `selection` works out which entries the user's policy asks for, `precision` how each runs, and `anchor`
+//!    which goes first. They all ask `gate` what the record allows.
 //! 3. `advance` moves each of those one stage on, with `handover` and `trial` for their own stages.
 //! 4. `routing` points the routes at what serves, and retires the rest.
 
 mod absorb;
 mod advance;
+mod anchor;
 mod fleet;
+mod gate;
 mod handover;
 mod precision;
 mod problems;
+mod recording;
 mod relocate;
 mod routing;
 mod selection;
 mod summary;
 mod trial;
 
+use std::collections::BTreeMap;
+
 use fleet::Fleet;
+use gate::Gate;
 use selection::Selection;
 
 use crate::{
@@ -29,12 +36,14 @@ use crate::{
 const MAX_PASSES: usize = 32;
 
 /// The world as it was last seen.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Observed<'a> {
     /// The latest attempt to list the source. `None` before the first.
     pub listing: Option<&'a Result<Listing, Failure>>,
     /// The replicas that follow this plan.
     pub replicas: &'a [Replica],
+    /// Replicas that have left of late, with their last reports, so that their evidence still counts.
+    pub departed: &'a [Replica],
 }
 
 impl<'a> Observed<'a> {
@@ -52,21 +61,23 @@ pub struct Decision {
     pub events: Vec<Event>,
 }
 
-/// Decides the next plan. With no replicas, or an intent that is not valid, the plan is frozen.
+/// Decides the next plan. With an intent that is not valid the plan is frozen. So it is with no replicas, unless
+/// the user goes back from the versions that they would wake on.
 pub fn plan(intent: &Intent, observed: Observed<'_>, last: &Plan, now: Timestamp) -> Decision {
     let fleet = Fleet(observed.replicas);
     let mut round = Round {
         intent,
         listing: observed.usable_listing(),
         fleet,
+        departed: Fleet(observed.departed),
         now,
         // Replicas can be ahead if the stored plan was deleted or restored from a backup.
         number: last.number.max(fleet.newest_plan()) + 1,
         plan: last.clone(),
         events: Vec::new(),
     };
-    if !observed.replicas.is_empty() && intent.validate().is_ok() {
-        round.run();
+    if intent.validate().is_ok() {
+        if observed.replicas.is_empty() { round.abandon_routes_left_behind() } else { round.run() }
     }
     let Round { mut plan, mut events, number, .. } = round;
     if plan == *last {
@@ -87,6 +98,7 @@ struct Round<'a> {
     intent: &'a Intent,
     listing: Option<&'a Listing>,
     fleet: Fleet<'a>,
+    departed: Fleet<'a>,
     now: Timestamp,
     /// The number that the plan gets if it changes.
     number: u64,
@@ -106,18 +118,36 @@ impl Round<'_> {
         if let Some(listing) = self.listing {
             self.plan.stored_policy = listing.policy.clone();
         }
-        precision::note_overrides(self.intent, &mut self.plan);
+        self.open_record();
+        // Why each entry was first allowed to be the default. An anchor's reason ends once it serves.
+        let mut bases = BTreeMap::new();
         for _ in 0..MAX_PASSES {
             let before = self.plan.clone();
+            self.abandon_routes_left_behind();
             self.absorb();
+            self.bind_namings();
             let selection = Selection::new(self.intent, self.listing, &self.plan);
             selection.apply(&mut self.plan);
             self.advance(&selection);
             self.route(&selection);
+            if let Some(stable) = self.plan.stable()
+                && let Some(basis) = selection.basis(&stable.id)
+            {
+                bases.entry(stable.id.clone()).or_insert(basis);
+            }
+            // A version that is the default only between two passes has not served.
+            if self.plan == before {
+                self.record_default(&bases);
+            }
             if self.plan == before {
                 break;
             }
         }
+        self.forget_sightings();
+    }
+
+    fn gate(&self) -> Gate<'_> {
+        Gate { intent: self.intent, plan: &self.plan }
     }
 
     fn set_stage(&mut self, id: &str, stage: Stage) {

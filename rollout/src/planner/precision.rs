@@ -3,58 +3,30 @@
 //! Only the default version can be checked on live traffic. So it is tried at the lower precision against its own
 //! bytes at FP32, and until that passes everything else runs at FP32: other versions, new ones, and a cold start.
 
-use crate::{Entry, Intent, Listed, Overrides, Plan, Precision, Rollout, Runtime, Version};
+use super::{Gate, gate::Subject};
+use crate::{Entry, Listed, NamingField, Precision, Runtime, Version};
 
 /// The runtime that `version` should have now. `by_policy` is false if it cannot be the default.
 pub(super) fn runtime_for(
-    intent: &Intent,
-    plan: &Plan,
+    gate: Gate<'_>,
     version: Version,
     listed: Option<&Listed>,
     by_policy: bool,
 ) -> Runtime {
-    let full = Runtime { precision: Precision::Fp32, ..intent.runtime.clone() };
-    let is_checked = rollout_for(intent, plan, intent.runtime.precision).is_some_and(|it| it.checks(version));
+    let Gate { intent, plan } = gate;
+    let (wanted, stable) = (&intent.runtime, plan.stable());
+    let full = Runtime { precision: Precision::Fp32, ..wanted.clone() };
+    if *wanted == full || stable.is_some_and(|stable| stable.runtime.precision == wanted.precision) {
+        return wanted.clone();
+    }
+    let subject = Subject { version, digest: listed.and_then(|it| plan.digest_of(it)), runtime: wanted };
+    let has_checks = intent.rollout.as_ref().is_some_and(|it| it.shadow.is_some() || it.canary.is_some());
+    let is_checked =
+        (has_checks || !gate.steps(subject).is_empty()) && !gate.is_named_by(NamingField::Promote, subject);
     let is_baseline = |stable: &Entry| {
         (stable.version, &stable.runtime) == (version, &full)
             && listed.is_some_and(|listed| listed.fingerprint == stable.fingerprint)
     };
-    let on_trial = by_policy && plan.stable().is_some_and(is_baseline);
-    if is_checked && is_unproven(plan, intent.runtime.precision) && !on_trial {
-        full
-    } else {
-        intent.runtime.clone()
-    }
-}
-
-/// The rollout as it applies at `precision`. What was approved or forced at FP32 says nothing of a lower one.
-pub(super) fn rollout_for(intent: &Intent, plan: &Plan, precision: Precision) -> Option<Rollout> {
-    let mut rollout = intent.rollout.clone()?;
-    if is_unproven(plan, precision) {
-        rollout.approve.take_if(|version| plan.set_at_fp32.approve == Some(*version));
-        rollout.promote.take_if(|version| plan.set_at_fp32.promote == Some(*version));
-    }
-    Some(rollout)
-}
-
-/// Keeps [`Plan::set_at_fp32`] up to date.
-pub(super) fn note_overrides(intent: &Intent, plan: &mut Plan) {
-    let (approve, promote) = intent.rollout.as_ref().map(|it| (it.approve, it.promote)).unwrap_or_default();
-    let keep = |now: Option<Version>, before| {
-        now.filter(|_| intent.runtime.precision == Precision::Fp32 || now == before)
-    };
-    let before = plan.set_at_fp32;
-    plan.set_at_fp32 =
-        Overrides { approve: keep(approve, before.approve), promote: keep(promote, before.promote) };
-}
-
-/// Whether `entry` is `stable`'s bytes at full precision again. Like any going back, that is not checked.
-pub(super) fn goes_back(entry: &Entry, stable: &Entry) -> bool {
-    (entry.version, &entry.digest) == (stable.version, &stable.digest)
-        && entry.runtime.precision == Precision::Fp32
-        && stable.runtime.precision != Precision::Fp32
-}
-
-fn is_unproven(plan: &Plan, precision: Precision) -> bool {
-    precision != Precision::Fp32 && plan.stable().is_none_or(|stable| stable.runtime.precision != precision)
+    let on_trial = by_policy && stable.is_some_and(is_baseline);
+    if is_checked && !on_trial { full } else { wanted.clone() }
 }

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use super::summary::Summary;
 use crate::{
-    Entry, Failure, Listing, MAX_VERSIONS, Progress, Reason, VersionState, VersionStatus, shortened,
+    Entry, Failure, Listing, MAX_VERSIONS, NamingField, Progress, Reason, Stage, VersionState, VersionStatus,
+    shortened,
 };
 
 /// How long a replica that holds a step back may be silent before it counts as stalled.
@@ -22,11 +23,13 @@ impl Summary<'_> {
             Some(Ok(listing)) => {
                 problems.extend(self.changed_source(listing, versions));
                 problems.extend(self.missing_versions(listing));
+                problems.extend(self.missing_start(listing));
             }
             Some(Err(failure)) => problems.push(failure.clone()),
             None => {}
         }
-        for status in versions {
+        problems.extend(self.overdue(progress));
+        for status in versions.iter().filter(|status| status.reason != Some(Reason::NoVersionPassed)) {
             if let (Some(reason), Some(message)) = (status.reason, &status.message) {
                 let title = crate::version_title(status.version, status.runtime.as_deref());
                 problems.push(Failure::new(reason, format!("Version {title}: {message}")));
@@ -41,6 +44,13 @@ impl Summary<'_> {
                 Failure::new(warning.reason, format!("Version {}: {warning}", entry.title()))
             }));
         }
+        for entry in self.plan.serving().filter(|entry| !self.gate().fits_pin(entry.subject())) {
+            let mismatch = self.mismatch(entry.version, entry.digest.as_deref().unwrap_or_default());
+            let message = format!("Version {} goes on serving, but {mismatch}", entry.title());
+            problems.push(Failure::new(Reason::DigestMismatch, message));
+        }
+        let listing = self.observed.listing.and_then(|listing| listing.as_ref().ok());
+        problems.extend(listing.and_then(|listing| listing.history.as_ref()?.failure.clone()));
         let holding_back =
             progress.iter().flat_map(|it| &it.waiting_for).filter_map(|name| self.fleet.get(name));
         for replica in holding_back.filter(|replica| replica.silent_for >= STALLED_AFTER) {
@@ -51,6 +61,35 @@ impl Summary<'_> {
         problems.extend(self.overflow());
         problems.truncate(MAX_PROBLEMS);
         problems.into_iter().map(|it| Failure::new(it.reason, shortened(&it.message))).collect()
+    }
+
+    /// Gives the line to add. It suggests no newer version than it has to, since the newest may be the very one
+    /// that a lost record kept out.
+    fn missing_start(&self, listing: &Listing) -> Option<Failure> {
+        let mut versions: Vec<_> = listing.versions.iter().map(|listed| listed.version).collect();
+        versions.sort_unstable();
+        let last = self.gate().last_default().filter(|last| versions.contains(last));
+        let suggested = last.or(versions.first().copied()).filter(|_| self.lacks_a_start())?;
+        let is_spent = self.intent.namings().any(|named| named == (NamingField::Promote, suggested));
+        let action = if is_spent { "remove, and then add again," } else { "add" };
+        let message = format!(
+            "No version in {} is known to have passed, so none serves. To start from version {suggested}, \
+             {action} `promote: {suggested}` under `rollout`; or give the number of another that you trust. \
+             Newer ones are then checked against it",
+            self.plan.source.uri
+        );
+        Some(Failure::new(Reason::NoVersionPassed, message))
+    }
+
+    fn overdue(&self, progress: Option<&Progress>) -> Option<Failure> {
+        let is_overdue = |entry: &&Entry| matches!(&entry.stage, Stage::Trial(trial) if trial.overdue);
+        let entry = self.plan.entries.iter().find(is_overdue)?;
+        let deadline = self.intent.rollout.as_ref()?.deadline?;
+        let waiting = progress.map_or_else(|| format!("Version {}", entry.title()), |it| it.message.clone());
+        Some(Failure::new(
+            Reason::RolloutOverdue,
+            format!("{waiting}. That is past rollout.deadline, {deadline}"),
+        ))
     }
 
     /// A serving version whose files are gone, with no replacement on its way.

@@ -1,15 +1,16 @@
 //! Carrying a serving set over to replicas that have another engine or device.
 
-use super::selection::entry_id;
-use crate::{Plan, Precision, Runtime};
+use crate::{Plan, Precision, Runtime, stored::entry_id};
 
 impl Plan {
     /// A [`successor`](Self::successor) for replicas that have only `wanted`'s engine and device. The same
     /// bytes serve there at FP32, so a lower precision is still a candidate that must pass its checks.
     pub fn relocated(mut self, wanted: &Runtime) -> Self {
+        let moves = |runtime: &Runtime| (runtime.engine, runtime.device) != (wanted.engine, wanted.device);
+        self.entries.retain(|entry| !(entry.is_candidate() && moves(&entry.runtime)));
         for entry in &mut self.entries {
             let runtime = &mut entry.runtime;
-            if (runtime.engine, runtime.device) != (wanted.engine, wanted.device) {
+            if moves(runtime) {
                 (runtime.engine, runtime.device) = (wanted.engine, wanted.device);
                 runtime.precision = Precision::Fp32;
                 entry.id = entry_id(entry.version, &entry.fingerprint, runtime);
@@ -26,8 +27,8 @@ mod tests {
 
     fn serving(engine: Engine, precision: Precision) -> Plan {
         let runtime = Runtime { engine, precision, ..Runtime::default() };
-        let (id, digest) = (entry_id(1, "f", &runtime), Some("d".into()));
-        let entry = Entry { id, version: 1, fingerprint: "f".into(), digest, runtime, stage: Stage::Serving };
+        let entry =
+            Entry { digest: Some("d".into()), stage: Stage::Serving, ..Entry::queued(1, "f", runtime) };
         Plan { entries: vec![entry], ..Plan::empty("m", Source::new("s3://models/m")) }
     }
 

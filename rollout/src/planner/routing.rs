@@ -6,11 +6,30 @@ use super::{Round, Selection};
 use crate::{Entry, EventKind, Intent, Plan, Share, Stage, Swap, Version};
 
 impl Round<'_> {
+    /// If the user goes back while nothing serves, replicas must not wake on the versions that were left.
+    /// They start afresh from the record instead.
+    pub(super) fn abandon_routes_left_behind(&mut self) {
+        let Intent { versions, traffic, .. } = self.intent;
+        let routes = &self.plan.routes;
+        let newest = match traffic.is_empty() {
+            true => versions.specific.iter().copied().max(),
+            false => traffic.iter().filter(|share| share.percent > 0).map(|share| share.version).max(),
+        };
+        let is_left = |routed: Version, wanted: Option<Version>| wanted.is_some_and(|wanted| wanted < routed);
+        let goes_back = routes.default.iter().any(|share| is_left(share.version, newest))
+            || routes
+                .labels
+                .iter()
+                .any(|(label, routed)| is_left(*routed, versions.labels.get(label).copied()));
+        let is_asleep = !self.fleet.any_ready() && self.plan.serving().all(|it| self.fleet.loaded(it) == 0);
+        if goes_back && is_asleep {
+            self.plan.record = self.plan.record_with_default();
+            (self.plan.entries, self.plan.routes) = Default::default();
+        }
+    }
+
     pub(super) fn route(&mut self, selection: &Selection) {
         settle(&mut self.plan, self.intent, selection, self.number);
-        if self.plan.stable().is_some() {
-            self.plan.lost_version = None;
-        }
         // Under resource-preserving, replicas route on their own and have nothing to agree on.
         let at_once = self.plan.swap == Swap::ResourcePreserving;
         for entry in self.plan.entries.clone() {
@@ -89,12 +108,21 @@ fn default_route(plan: &Plan, intent: &Intent, selection: &Selection) -> Vec<Sha
             return loaded;
         }
     }
+    let previous = last.and_then(|_| plan.routes.main_version());
+    // This is the one place where a version becomes the default, so the record has the last word here.
+    let may_lead = |version: &Version| {
+        let is_cleared = |entry: &Entry| intent.rollout.is_none() || selection.basis(&entry.id).is_some();
+        plan.serving_entry(*version).is_some_and(is_cleared)
+    };
     let mut wanted = selection.by_policy().map(|want| want.version).peekable();
     let top = wanted.peek().copied();
-    let newest = wanted.find(|version| plan.serving_entry(*version).is_some());
-    // Until the newest wanted version serves, the default does not fall back to an older one.
-    let previous = last.and_then(|_| plan.routes.main_version());
-    let version = if newest.is_some() && newest == top { newest } else { newest.max(previous) };
-    let version = version.or_else(|| plan.serving().map(|entry| entry.version).max());
+    let newest = wanted.find(may_lead);
+    let version = match &selection.anchor {
+        Some(anchor) => Some(anchor.version).filter(may_lead).or(previous),
+        None if newest.is_some() && newest == top => newest,
+        // Until the newest wanted version serves, the default does not fall back to an older one.
+        None => newest.max(previous),
+    };
+    let version = version.or_else(|| plan.serving().map(|entry| entry.version).filter(may_lead).max());
     version.map(|version| Share { version, percent: 100 }).into_iter().collect()
 }

@@ -2,21 +2,27 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::precision;
+use super::{Gate, anchor::Anchor, gate::Subject, precision};
 use crate::{
-    Entry, Intent, Listed, Listing, MAX_VERSIONS, Plan, Reason, Runtime, Stage, Version, Versions, Withdrawal,
+    Basis, Entry, Intent, Listed, Listing, MAX_VERSIONS, Plan, Policy, Runtime, Stage, Version, Versions,
+    Withdrawal,
 };
 
 #[derive(Default)]
 pub(super) struct Selection {
-    /// Newest first.
+    /// Those of the policy are newest first.
     pub wants: Vec<Want>,
+    pub anchor: Option<Anchor>,
     /// Withdrawals that keep out a version which would otherwise be wanted.
     pub barred: Vec<Withdrawal>,
+    /// The versions that `versions.digests` keeps out, with the digests that they have.
+    pub mismatched: Vec<(Version, String)>,
     /// Whether more versions were asked for than a plan holds.
     pub overflow: bool,
     /// The candidates to hold, whether or not the plan has them yet.
-    candidates: Vec<Entry>,
+    pub(super) candidates: Vec<Entry>,
+    /// Under `rollout`: the entries that may be the default with no more checks, by id.
+    cleared: BTreeMap<String, Basis>,
 }
 
 pub(super) struct Want {
@@ -31,37 +37,24 @@ impl Selection {
     pub fn new(intent: &Intent, listing: Option<&Listing>, plan: &Plan) -> Self {
         let remembered = if listing.is_none() { remembered(plan) } else { Vec::new() };
         let listed = listing.map_or(&remembered, |listing| &listing.versions);
-        let (Some(lost), Some(_)) = (plan.lost_version, &intent.rollout) else {
-            return Self::among(intent, listed.iter(), plan);
-        };
-        // Whatever serves next cannot be checked, so it should be no newer than what served before. Failing
-        // that, it should not be a withdrawn version under a new digest, as after an edit to shared labels.
-        let older = listed.iter().filter(|it| it.version <= lost || intent.names(it.version));
-        let cautious = Self::among(intent, older.clone(), plan);
-        if cautious.top().is_some() || older.clone().any(|it| it.incomplete.is_some()) {
-            return cautious;
+        let listed: BTreeMap<_, _> = listed.iter().map(|listed| (listed.version, listed)).collect();
+        let gate = Gate { intent, plan };
+        let mut selection = Self::among(gate, &listed);
+        selection.choose_anchor(gate, &listed);
+        for entry in plan.entries.iter().filter(|entry| intent.rollout.is_some() && entry.digest.is_some()) {
+            let anchor = selection.anchor.as_ref().filter(|anchor| anchor.target == entry.id);
+            let basis = anchor.map(|anchor| anchor.basis).or_else(|| gate.clearance(entry.subject()));
+            selection.cleared.extend(basis.map(|basis| (entry.id.clone(), basis)));
         }
-        let withdrawal = |listed: &Listed| {
-            plan.withdrawals
-                .iter()
-                .rfind(|it| it.version == listed.version && it.failure.reason == Reason::Withdrawn)
-        };
-        let mut selection = Self::among(intent, listed.iter().filter(|it| withdrawal(it).is_none()), plan);
-        selection.barred.extend(listed.iter().filter_map(withdrawal).cloned());
         selection
     }
 
-    fn among<'a>(intent: &Intent, listed: impl Iterator<Item = &'a Listed>, plan: &Plan) -> Self {
-        let listed: BTreeMap<_, _> = listed.map(|listed| (listed.version, listed)).collect();
-        let default = Versions::default();
-        let policy = match &plan.stored_policy {
-            _ if intent.versions.has_policy() => &intent.versions,
-            stored => stored.as_ref().unwrap_or(&default),
-        };
-        let mut room = match policy {
-            Versions { all: true, .. } => usize::MAX,
-            Versions { specific, .. } if !specific.is_empty() => 0,
-            Versions { latest, .. } => latest.unwrap_or(1) as usize,
+    fn among(gate: Gate<'_>, listed: &BTreeMap<Version, &Listed>) -> Self {
+        let (intent, policy) = (gate.intent, policy(gate));
+        let mut room = match &policy {
+            Policy { all: true, .. } => usize::MAX,
+            Policy { specific, .. } if !specific.is_empty() => 0,
+            Policy { latest, .. } => latest.unwrap_or(1) as usize,
         };
         let mut named: BTreeSet<_> =
             intent.routed_versions().chain(policy.specific.iter().copied()).collect();
@@ -82,8 +75,8 @@ impl Selection {
             let candidates = selection.candidates.len();
             let (files, by_policy) =
                 (listed.get(&version).copied(), room > 0 || policy.specific.contains(&version));
-            let runtime = precision::runtime_for(intent, plan, version, files, by_policy);
-            let target = selection.resolve(version, files, &runtime, plan);
+            let runtime = precision::runtime_for(gate, version, files, by_policy);
+            let target = selection.resolve(gate, version, files, &runtime);
             held += usize::from(target.is_some() || selection.candidates.len() > candidates);
             let takes_room = room > 0 && target.is_some() && files.is_some();
             room -= usize::from(takes_room);
@@ -96,43 +89,50 @@ impl Selection {
     }
 
     /// The entry that should answer for `version`: what storage holds now unless that has failed or is
-    /// withdrawn, or else what already serves.
-    fn resolve(
+    /// kept out, or else what already serves.
+    pub(super) fn resolve(
         &mut self,
+        gate: Gate<'_>,
         version: Version,
         listed: Option<&Listed>,
         runtime: &Runtime,
-        plan: &Plan,
     ) -> Option<String> {
-        let serving = plan.serving_entry(version).map(|entry| entry.id.clone());
+        let Gate { intent, plan } = gate;
+        // Of what already serves, only a verdict takes the place away, and only while there is a `rollout`.
+        let has_lost_its_place = |entry: &Entry| {
+            intent.rollout.is_some() && gate.bar(entry.subject()).is_some_and(Withdrawal::is_verdict)
+        };
+        let serving =
+            plan.serving_entry(version).filter(|it| !has_lost_its_place(it)).map(|it| it.id.clone());
         let Some(listed) = listed else { return serving };
         let mut same = plan.entries.iter().filter(|it| it.version == version && it.runtime == *runtime);
         // A loaded candidate outlasts a change to its files, which may turn out to be the same bytes.
-        let loaded = same.clone().find(|entry| entry.is_candidate() && entry.digest.is_some());
+        let loaded = same.clone().find(|entry| {
+            let is_allowed = gate.bar(entry.subject()).is_none() && gate.fits_pin(entry.subject());
+            entry.is_candidate() && entry.digest.is_some() && !entry.has_failed() && is_allowed
+        });
         if listed.incomplete.is_some() {
             self.candidates.extend(loaded.cloned());
             return loaded.map(|entry| entry.id.clone()).or(serving);
         }
-        let fingerprint = &listed.fingerprint;
-        let id = entry_id(version, fingerprint, runtime);
-        let held =
-            same.clone().find(|it| it.fingerprint == *fingerprint).or_else(|| same.find(|it| it.id == id));
-        let withdrawal = plan.withdrawals.iter().find(|withdrawal| {
-            (withdrawal.version, &withdrawal.fingerprint) == (version, fingerprint)
-                && withdrawal.covers(version, runtime)
-        });
-        let mut entry = match (held, withdrawal) {
-            (Some(entry), _) => entry.clone(),
-            (None, Some(withdrawal)) => {
-                self.barred.push(withdrawal.clone());
+        let fresh = Entry::queued(version, &listed.fingerprint, runtime.clone());
+        let held = same.clone().find(|it| it.fingerprint == listed.fingerprint);
+        let mut entry = held.or_else(|| same.find(|it| it.id == fresh.id)).cloned().unwrap_or(fresh);
+        let digest = entry.digest.as_deref().or(plan.digest_of(listed));
+        let subject = Subject { version, digest, runtime };
+        if let Some(digest) = digest.filter(|_| serving.as_ref() != Some(&entry.id)) {
+            if let Some(withdrawal) = gate.bar(subject) {
+                self.barred.push(Withdrawal { version, ..withdrawal.clone() });
                 return serving;
             }
-            (None, None) => {
-                let (fingerprint, runtime) = (String::new(), runtime.clone());
-                Entry { id, version, fingerprint, digest: None, runtime, stage: Stage::Queued }
+            if !gate.fits_pin(subject) {
+                self.mismatched.push((version, digest.to_owned()));
+                return serving;
             }
-        };
-        entry.fingerprint.clone_from(fingerprint);
+        }
+        entry.fingerprint.clone_from(&listed.fingerprint);
+        entry.expected =
+            intent.versions.digest_of(version).filter(|_| entry.digest.is_none()).map(Into::into);
         if entry.digest.is_none() && !entry.has_failed() {
             self.candidates.extend(loaded.cloned());
         }
@@ -147,10 +147,18 @@ impl Selection {
             .retain(|entry| !entry.is_candidate() || self.candidates.iter().any(|it| it.id == entry.id));
         for candidate in &self.candidates {
             match plan.entries.iter_mut().find(|entry| entry.id == candidate.id) {
-                Some(entry) => entry.fingerprint.clone_from(&candidate.fingerprint),
+                Some(entry) => {
+                    entry.fingerprint.clone_from(&candidate.fingerprint);
+                    entry.expected.clone_from(&candidate.expected);
+                }
                 None => plan.entries.push(candidate.clone()),
             }
         }
+    }
+
+    /// Why the entry may be the default under `rollout`, if it may.
+    pub fn basis(&self, id: &str) -> Option<Basis> {
+        self.cleared.get(id).copied()
     }
 
     pub fn by_policy(&self) -> impl Iterator<Item = &Want> {
@@ -180,8 +188,11 @@ fn remembered(plan: &Plan) -> Vec<Listed> {
     plan.serving().chain(candidates).map(listed).collect()
 }
 
-/// Ids come from content, so that a plan made afresh names what the replicas already hold.
-pub(super) fn entry_id(version: Version, fingerprint: &str, runtime: &Runtime) -> String {
-    let text = format!("{fingerprint} {runtime:?}");
-    format!("{version}-{:016x}", crate::stable_hash(text.as_bytes()))
+/// The user's policy, or else the one in `config.pbtxt`.
+pub(super) fn policy(Gate { intent, plan }: Gate<'_>) -> Policy {
+    let Versions { latest, all, specific, .. } = &intent.versions;
+    match intent.versions.has_policy() {
+        true => Policy { latest: *latest, all: *all, specific: specific.clone() },
+        false => plan.stored_policy.clone().unwrap_or_default(),
+    }
 }

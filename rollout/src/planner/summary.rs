@@ -3,13 +3,13 @@
 use std::cmp::Reverse;
 
 use super::{
-    Fleet, Observed, Selection,
+    Fleet, Gate, Observed, Selection,
     advance::{SignatureGate, signature_gate},
     trial,
 };
 use crate::{
-    Entry, Failure, Intent, Listed, MAX_VERSIONS, Plan, Precision, Progress, Reason, Replica, Runtime, Stage,
-    Status, Step, Swap, Trial, Version, VersionState, VersionStatus, Withdrawal, shortened,
+    Entry, Failure, Intent, Listed, MAX_VERSIONS, NamingField, Plan, Progress, Reason, Replica, Runtime,
+    Stage, Status, Step, Swap, Trial, Version, VersionState, VersionStatus, Withdrawal, shortened,
     verdict::{self, Verdict},
 };
 
@@ -31,11 +31,36 @@ impl<'a> Summary<'a> {
             .map(|(entry, status)| self.progress(entry, status));
         let mut versions: Vec<_> = held.into_iter().map(|(_, status)| status).collect();
         versions.extend(self.selection.barred.iter().map(withdrawn));
+        versions.extend(self.selection.mismatched.iter().map(|(version, digest)| VersionStatus {
+            digest: Some(digest.clone()),
+            reason: Some(Reason::DigestMismatch),
+            message: Some(self.mismatch(*version, digest)),
+            ..bare(*version, VersionState::Blocked)
+        }));
         versions.extend(self.uploads().map(uploading));
         versions.sort_by_key(|status| (Reverse(status.version), status.state != VersionState::Serving));
         let problems = self.problems(&versions, progress.as_ref());
         versions.truncate(MAX_VERSIONS);
         Status { serving_version: self.plan.routes.main_version(), versions, progress, problems }
+    }
+
+    pub(super) fn gate(&self) -> Gate<'a> {
+        Gate { intent: self.intent, plan: self.plan }
+    }
+
+    /// Whether versions could load, but none is allowed to be the first to serve.
+    pub(super) fn lacks_a_start(&self) -> bool {
+        self.intent.rollout.is_some()
+            && self.plan.stable().is_none()
+            && self.selection.anchor.is_none()
+            && self.selection.top().is_some()
+    }
+
+    pub(super) fn mismatch(&self, version: Version, digest: &str) -> String {
+        let pin = self.intent.versions.digest_of(version).unwrap_or_default();
+        format!(
+            "its digest is {digest}, and versions.digests says {pin}; correct that, or publish those bytes"
+        )
     }
 
     /// Unfinished uploads that someone may be waiting for.
@@ -70,6 +95,11 @@ impl<'a> Summary<'a> {
                 status.state = if blocked { VersionState::Blocked } else { VersionState::Failed };
                 (status.reason, status.message) = (Some(failure.reason), Some(failure.message));
             }
+            Stage::Queued if self.lacks_a_start() => {
+                (status.state, status.reason) = (VersionState::Blocked, Some(Reason::NoVersionPassed));
+                status.message =
+                    Some("it is not known to have passed, and nothing serves to check it against".into());
+            }
             Stage::Queued => status.message = Some("waiting for its turn".into()),
             Stage::FirstLoad { replica, .. } => {
                 status.message = Some(format!("loading on {replica} first"));
@@ -87,7 +117,7 @@ impl<'a> Summary<'a> {
                 };
                 status.message = Some(format!("swapping on {}, {effect}", handover.turn));
             }
-            Stage::Trial(trial) => self.explain_trial(trial, &mut status),
+            Stage::Trial(trial) => self.explain_trial(entry, trial, &mut status),
             Stage::Serving => {
                 status.state = VersionState::Serving;
                 if self.plan.swap == Swap::ResourcePreserving && self.fleet.0.len() == 1 {
@@ -102,7 +132,7 @@ impl<'a> Summary<'a> {
         status
     }
 
-    fn explain_trial(&self, trial: &Trial, status: &mut VersionStatus) {
+    fn explain_trial(&self, entry: &Entry, trial: &Trial, status: &mut VersionStatus) {
         status.state = match trial.step {
             Step::Shadow { .. } => VersionState::Shadow,
             Step::Canary { .. } => VersionState::Canary,
@@ -111,11 +141,11 @@ impl<'a> Summary<'a> {
         let evidence = trial::evidence(self.fleet, trial);
         status.evidence = (trial.step != Step::Approval).then(|| verdict::summary(&trial.step, &evidence));
         let verdict = self.intent.rollout.as_ref().map(|it| verdict::judge(it, &trial.step, &evidence));
-        let approved =
-            self.plan.set_at_fp32.approve.filter(|_| self.intent.runtime.precision != Precision::Fp32);
+        let is_spent = self.intent.namings().any(|named| named == (NamingField::Approve, entry.version))
+            && !self.gate().is_named_by(NamingField::Approve, entry.subject());
         status.message = Some(match verdict {
-            _ if trial.step == Step::Approval && approved == Some(status.version) => {
-                "rollout.approve was set at FP32; remove it and set it again to approve this precision".into()
+            _ if trial.step == Step::Approval && is_spent => {
+                "rollout.approve was for other bytes or another precision; remove it and set it again".into()
             }
             Some(Verdict::Wait(message)) if !trial.paused => message,
             _ => "paused until every ready replica has it loaded".into(),

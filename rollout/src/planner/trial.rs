@@ -1,43 +1,20 @@
 //! Takes a candidate through its shadow, its canary steps and approval.
 
-use super::{Fleet, Round, precision};
+use super::{Fleet, Round};
 use crate::{
-    Entry, EventKind, Evidence, Failure, Reason, Rollout, Stage, Step, Trial, Version,
+    Entry, EventKind, Evidence, Failure, Reason, Stage, Step, Timestamp, Trial,
     verdict::{self, Verdict},
 };
 
-impl Rollout {
-    /// The steps that `version` must go through, in order.
-    pub(super) fn steps(&self, version: Version) -> Vec<Step> {
-        let shadow =
-            self.shadow.iter().map(|it| Step::Shadow { percent: it.percent, outputs: it.outputs.clone() });
-        let canary = self.canary.iter().flat_map(|it| &it.steps).map(|&percent| Step::Canary { percent });
-        let approval = (self.require_approval && self.approve != Some(version)).then_some(Step::Approval);
-        shadow.chain(canary).chain(approval).collect()
-    }
-
-    /// Whether `version` has anything to pass.
-    pub(super) fn checks(&self, version: Version) -> bool {
-        self.promote != Some(version) && !self.steps(version).is_empty()
-    }
-
-    /// Changes with the shadow's and the canary's settings. `None` if there is neither.
-    pub(super) fn judges(&self) -> Option<String> {
-        let settings = format!("{:?} {:?}", self.shadow, self.canary);
-        let hash = format!("{:016x}", crate::stable_hash(settings.as_bytes()));
-        (self.shadow.is_some() || self.canary.is_some()).then_some(hash)
-    }
-}
-
 impl Round<'_> {
     pub(super) fn begin_trial(&mut self, entry: &Entry) {
-        if let Some(first) = self.steps(entry).into_iter().next() {
-            self.begin_step(entry, first, "");
+        if let Some(first) = self.gate().steps(entry.subject()).into_iter().next() {
+            self.begin_step(entry, first, "", self.now);
         }
     }
 
     pub(super) fn judge(&mut self, entry: &Entry, trial: &Trial) {
-        let steps = self.steps(entry);
+        let steps = self.gate().steps(entry.subject());
         let same_stable = self.plan.stable().is_some_and(|stable| stable.id == trial.stable);
         let everywhere = self.fleet.everywhere(entry);
         let position = steps.iter().position(|step| *step == trial.step);
@@ -45,25 +22,17 @@ impl Round<'_> {
             if trial.step != Step::Approval || !same_stable {
                 self.begin_trial(entry);
             } else if everywhere {
-                self.promote(entry, ": approved");
+                self.pass(entry, ": approved");
             }
             return;
         };
-        if trial.step == Step::Approval {
-            return;
-        }
 
-        let mut next = trial.clone();
-        if let Some(lost) = lost_witness(self.fleet, trial) {
-            let message =
-                format!("{lost} restarted or left, so version {}'s step begins again", entry.version);
-            self.tell(EventKind::StepRestarted, entry.version, message);
-            (next.round, next.witnesses) = (self.number, Default::default());
+        let began = trial.began.unwrap_or(self.now);
+        let mut next = Trial { began: Some(began), overdue: self.is_overdue(began), ..trial.clone() };
+        if trial.step == Step::Approval {
+            return self.set_stage(&entry.id, Stage::Trial(next));
         }
-        for replica in self.fleet.ready() {
-            let boot = replica.report.as_ref().map(|report| short_boot(&report.boot));
-            next.witnesses.extend(boot.map(|boot| (replica.name.clone(), boot)));
-        }
+        self.update_witnesses(entry, &mut next);
         next.paused = self.fleet.lacking(entry).any(|replica| replica.report.is_some() || trial.paused);
 
         let evidence = evidence(self.fleet, &next);
@@ -74,24 +43,53 @@ impl Round<'_> {
             (Verdict::Pass, _) if everywhere => {
                 let passed = format!(": {}", verdict::summary(&next.step, &evidence));
                 match steps.into_iter().nth(position + 1) {
-                    Some(step) => self.begin_step(entry, step, &passed),
-                    None => self.promote(entry, &passed),
+                    Some(step) => self.begin_step(entry, step, &passed, began),
+                    None => self.pass(entry, &passed),
                 }
             }
             _ => self.set_stage(&entry.id, Stage::Trial(next)),
         }
     }
 
-    fn steps(&self, entry: &Entry) -> Vec<Step> {
-        self.rollout_for(entry).map(|rollout| rollout.steps(entry.version)).unwrap_or_default()
+    /// A replica that leaves is only scaled away, and what it counted stands. One that restarts may have been
+    /// brought down by the candidate, so the step begins again.
+    fn update_witnesses(&mut self, entry: &Entry, trial: &mut Trial) {
+        let (present, left) = std::mem::take(&mut trial.witnesses)
+            .into_iter()
+            .partition(|(name, _)| self.fleet.get(name).is_some());
+        trial.witnesses = present;
+        for name in left.keys() {
+            let counted = self.departed.get(name).and_then(|it| it.report.as_ref()?.evidence.as_ref());
+            if let Some(counted) = counted.filter(|evidence| evidence.round == trial.round) {
+                let mut sum = trial.departed.take().unwrap_or_default();
+                sum.add(counted);
+                trial.departed = Some(Box::new(sum.storable()));
+            }
+        }
+        if let Some(lost) = restarted_witness(self.fleet, trial) {
+            let message = format!("{lost} restarted, so version {}'s step begins again", entry.version);
+            self.tell(EventKind::StepRestarted, entry.version, message);
+            (trial.round, trial.witnesses, trial.departed) = (self.number, Default::default(), None);
+        }
+        for replica in self.fleet.ready() {
+            let boot = replica.report.as_ref().map(|report| short_boot(&report.boot));
+            trial.witnesses.extend(boot.map(|boot| (replica.name.clone(), boot)));
+        }
     }
 
-    pub(super) fn rollout_for(&self, entry: &Entry) -> Option<Rollout> {
-        precision::rollout_for(self.intent, &self.plan, entry.runtime.precision)
+    fn is_overdue(&self, began: Timestamp) -> bool {
+        let deadline = self.intent.rollout.as_ref().and_then(|rollout| rollout.deadline);
+        deadline.is_some_and(|deadline| u128::from(self.now.saturating_sub(began)) >= deadline.0.as_millis())
     }
 
-    /// `passed` is the evidence from the step before.
-    fn begin_step(&mut self, entry: &Entry, step: Step, passed: &str) {
+    fn pass(&mut self, entry: &Entry, evidence: &str) {
+        let basis = self.gate().basis_of_passing();
+        self.plan.record.pass(entry, basis, self.now);
+        self.promote(entry, evidence);
+    }
+
+    /// `passed` is the evidence from the step before, and `began` is when the first step did.
+    fn begin_step(&mut self, entry: &Entry, step: Step, passed: &str, began: Timestamp) {
         let Some(stable) = self.plan.stable().map(|stable| stable.id.clone()) else { return };
         let (kind, what) = match &step {
             Step::Shadow { percent, .. } => {
@@ -101,20 +99,29 @@ impl Round<'_> {
             Step::Approval => (EventKind::AwaitingApproval, "awaits approval".to_owned()),
         };
         self.tell(kind, entry.version, format!("Version {} {what}{passed}", entry.title()));
-        let trial = Trial { step, round: self.number, stable, paused: false, witnesses: Default::default() };
+        let trial = Trial {
+            step,
+            round: self.number,
+            stable,
+            paused: false,
+            witnesses: Default::default(),
+            departed: None,
+            began: Some(began),
+            overdue: self.is_overdue(began),
+        };
         self.set_stage(&entry.id, Stage::Trial(trial));
     }
 }
 
-/// A replica whose counts for this round are gone.
-fn lost_witness<'a>(fleet: Fleet<'_>, trial: &'a Trial) -> Option<&'a String> {
-    let lost = |(name, boot): &(&String, &String)| {
-        fleet.get(name).is_none_or(|replica| match &replica.report {
+/// A replica that is still in the fleet, and whose counts for this round are gone.
+fn restarted_witness<'a>(fleet: Fleet<'_>, trial: &'a Trial) -> Option<&'a String> {
+    let restarted = |(name, boot): &(&String, &String)| {
+        fleet.get(name).is_some_and(|replica| match &replica.report {
             Some(report) => short_boot(&report.boot) != **boot,
             None => !replica.ready,
         })
     };
-    trial.witnesses.iter().find(lost).map(|(name, _)| name)
+    trial.witnesses.iter().find(restarted).map(|(name, _)| name)
 }
 
 fn short_boot(boot: &str) -> String {
@@ -124,6 +131,7 @@ fn short_boot(boot: &str) -> String {
 /// This round's counts, summed over the fleet.
 pub(super) fn evidence(fleet: Fleet<'_>, trial: &Trial) -> Evidence {
     let mut sum = Evidence { round: trial.round, ..Evidence::default() };
+    trial.departed.iter().for_each(|departed| sum.add(departed));
     let reported = fleet.0.iter().filter_map(|replica| replica.report.as_ref()?.evidence.as_ref());
     reported.filter(|evidence| evidence.round == trial.round).for_each(|evidence| sum.add(evidence));
     sum

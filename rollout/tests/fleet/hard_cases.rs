@@ -171,7 +171,7 @@ fn a_kill_for_memory_is_not_repeated_until_the_pods_change() {
     world.publish(2, Huge);
     world.settle();
     assert_eq!((world.problems(), world.pods[0].boots), (vec![Reason::InsufficientMemory], 1));
-    assert_eq!(world.plan.successor(world.plan.source.clone()).withdrawals, []);
+    assert_eq!(world.plan.successor(world.plan.source.clone()).record.withdrawals, []);
 }
 
 #[test]
@@ -181,7 +181,7 @@ fn the_incumbent_is_never_quarantined() {
     let mut replica = world.pods[0].replica();
     let crash = Crash { id: stable.id.clone(), digest: stable.digest.clone().unwrap(), count: 5 };
     replica.report.as_mut().unwrap().crashes.push(crash);
-    let observed = Observed { listing: None, replicas: &[replica] };
+    let observed = Observed { replicas: &[replica], ..Observed::default() };
     assert_eq!(plan(&world.intent, observed, &world.plan, 0).plan, world.plan);
 }
 
@@ -194,7 +194,7 @@ fn a_successor_inherits_withdrawals_and_from_the_same_source_the_serving_set() {
     let other = world.plan.successor(Source::new("s3://elsewhere/m"));
     assert_eq!((&same.entries, &same.routes), (&world.plan.entries, &world.plan.routes));
     assert_eq!((other.entries.len(), other.routes), (0, Routes::default()));
-    assert_eq!((same.withdrawals.len(), other.withdrawals.len()), (1, 1));
+    assert_eq!((same.record.withdrawals.len(), other.record.withdrawals.len()), (1, 1));
 }
 
 #[test]

@@ -1,7 +1,9 @@
 //! The planner and real managers, driven together in a simulated fleet.
 #![allow(clippy::unwrap_used)]
 
+mod auditor;
 mod format;
+mod gate;
 mod hard_cases;
 mod pod;
 mod policies;

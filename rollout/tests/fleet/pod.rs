@@ -114,6 +114,17 @@ impl Pod {
         self.manager.complete(&id, outcome, now);
     }
 
+    pub fn is_loading(&self) -> bool {
+        self.work.iter().any(|action| matches!(action, Action::Load { .. }))
+    }
+
+    /// Kills the process in the middle of its load.
+    pub fn die_loading(&mut self) {
+        let Some(Action::Load { entry, .. }) = self.work.pop() else { panic!("it is not loading") };
+        let bytes = self.disk[&entry.id];
+        self.crash(entry.id, bytes);
+    }
+
     fn crash(&mut self, id: String, bytes: Bytes) {
         match self.crashes.iter_mut().find(|crash| crash.id == id) {
             Some(crash) => crash.count += 1,
@@ -144,28 +155,34 @@ impl Pod {
             let (Step::Shadow { percent, .. } | Step::Canary { percent }) = comparing.step else { return };
             let shadow = matches!(comparing.step, Step::Shadow { .. });
             let chosen = noise() * 100.0 < f64::from(percent);
-            // Usually 100 to 300 µs, with one request in fifty stalled for up to 50 ms.
-            let micros = if noise() < 0.02 { 50_000.0 * noise() } else { 100.0 + 200.0 * noise() };
-            let latency = Duration::from_micros(micros as u64);
             // Only requests that the stable version answered are shadowed.
             let fails = !shadow && noise() < base_error_rate;
             if chosen == shadow {
                 match fails {
                     true => evidence.stable.record_error(),
-                    false => evidence.stable.record_answer(latency, true),
+                    false => evidence.stable.record_answer(true),
                 }
             }
             if chosen {
-                match kind {
-                    _ if fails => evidence.candidate.record_error(),
-                    Kind::Erring if noise() < 0.1 => evidence.candidate.record_error(),
-                    Kind::Slow => evidence.candidate.record_answer(latency * 5, true),
-                    _ => evidence.candidate.record_answer(latency, kind != Kind::NonFinite),
+                evidence.rows += 1;
+                if fails || (kind == Kind::Erring && noise() < 0.1) {
+                    evidence.candidate.record_error();
+                    continue;
                 }
-                evidence.agreed += u64::from(!too_strict && (kind != Kind::Wrong || noise() < 0.6));
+                evidence.candidate.record_answer(kind != Kind::NonFinite);
+                evidence.agreed_rows += u64::from(!too_strict && (kind != Kind::Wrong || noise() < 0.6));
+                if evidence.wants_timing() {
+                    let slowdown = if kind == Kind::Slow { 5 } else { 1 };
+                    evidence.record_times(latency(noise), latency(noise) * slowdown);
+                }
             }
         }
     }
+}
+
+/// Usually 100 to 300 µs, with one run in fifty stalled for up to 50 ms.
+fn latency(noise: &mut impl FnMut() -> f64) -> Duration {
+    Duration::from_micros(if noise() < 0.02 { 50_000.0 * noise() } else { 100.0 + 200.0 * noise() } as u64)
 }
 
 fn manager(name: &str, boot: u32, plan: &Plan, crashes: &[Crash]) -> Manager {

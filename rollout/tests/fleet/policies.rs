@@ -70,7 +70,7 @@ fn a_label_moves_only_to_a_loaded_version() {
 #[test]
 fn the_stored_policy_applies_unless_the_user_gives_one_and_outlasts_an_outage() {
     let mut world = World::new(1, Intent::default());
-    world.storage.policy = Some(all());
+    world.storage.policy = Some(Policy { all: true, ..Policy::default() });
     world.publish(1, Good);
     world.publish(2, Good);
     world.settle();
@@ -129,7 +129,14 @@ fn a_runtime_change_is_a_new_candidate_for_the_same_version() {
 #[test]
 fn settings_that_contradict_each_other_freeze_the_plan_and_name_the_field() {
     let traffic = split(&[(1, 100)]);
+    let pinned = |number: &str, digest: &str| {
+        versions(Versions { digests: [(number.into(), digest.into())].into(), ..Versions::default() })
+    };
     let table = [
+        (pinned("v2", "9f2c41d0"), "version numbers as its keys"),
+        (pinned("02", "9f2c41d0"), "no leading zeros"),
+        (pinned("2", "9f2c41d"), "from 8 to 64"),
+        (pinned("2", "9F2C41D0"), "lower-case"),
         (versions(Versions { all: true, ..latest(1) }), "versions takes only one"),
         (versions(latest(0)), "versions.latest"),
         (versions(labelled(all(), "7", 1)), "versions.labels"),

@@ -13,13 +13,9 @@ fn at_fp32(policy: Versions, published: &[Version]) -> World {
     world
 }
 
-fn rollout(world: &mut World) -> &mut Rollout {
-    world.intent.rollout.as_mut().unwrap()
-}
-
 fn tolerate(world: &mut World) {
     let rule = OutputRule { name: "y".into(), compare: Comparison::Tolerance, tolerance: Some(0.05) };
-    rollout(world).shadow.as_mut().unwrap().outputs = vec![rule];
+    world.rollout().shadow.as_mut().unwrap().outputs = vec![rule];
 }
 
 fn serving(world: &World) -> Vec<(Version, Precision)> {
@@ -96,9 +92,9 @@ fn once_it_has_passed_a_new_version_is_checked_at_bf16() {
 #[test]
 fn going_back_to_fp32_is_not_checked() {
     let mut world = at_fp32(latest(1), &[1]);
-    rollout(&mut world).promote = Some(1);
+    world.rollout().promote = Some(1);
     assert_eq!(ask_for(&mut world, Bf16), [(1, Bf16)]);
-    rollout(&mut world).promote = None;
+    world.rollout().promote = None;
     assert_eq!(ask_for(&mut world, Fp32), [(1, Fp32)]);
     assert_eq!(world.count(EventKind::ShadowStarted), 0);
 }
@@ -109,7 +105,7 @@ fn a_promote_left_from_fp32_does_not_force_bf16() {
     for (promote, asked, served) in
         [(Some(1), Fp32, Fp32), (Some(1), Bf16, Fp32), (None, Bf16, Fp32), (Some(1), Bf16, Bf16)]
     {
-        rollout(&mut world).promote = promote;
+        world.rollout().promote = promote;
         assert_eq!(ask_for(&mut world, asked), [(1, served)]);
     }
 }
@@ -117,12 +113,12 @@ fn a_promote_left_from_fp32_does_not_force_bf16() {
 #[test]
 fn an_approval_left_from_fp32_does_not_approve_bf16() {
     let mut world = at_fp32(latest(1), &[1]);
-    *rollout(&mut world) = Rollout { require_approval: true, approve: Some(1), ..Rollout::default() };
+    *world.rollout() = Rollout { require_approval: true, approve: Some(1), ..Rollout::default() };
     world.settle();
     assert_eq!(ask_for(&mut world, Bf16), [(1, Fp32)]);
     assert!(world.status.progress.as_ref().unwrap().message.contains("remove it and set it again"));
     for (approve, served) in [(None, Fp32), (Some(1), Bf16)] {
-        rollout(&mut world).approve = approve;
+        world.rollout().approve = approve;
         assert_eq!(ask_for(&mut world, Bf16), [(1, served)]);
     }
 }

@@ -4,19 +4,9 @@ use baton_rollout::*;
 
 use crate::world::{Kind::*, *};
 
-fn under_load(intent: Intent) -> World {
-    let mut world = World::serving(2, intent, &[1]);
-    world.requests = 200;
-    world
-}
-
-fn rollout(world: &mut World) -> &mut Rollout {
-    world.intent.rollout.as_mut().unwrap()
-}
-
 #[test]
 fn a_good_version_goes_through_every_step() {
-    let mut world = under_load(checked(true, true));
+    let mut world = World::under_load(checked(true, true));
     world.publish(2, Good);
     world.settle();
     let kinds: Vec<_> = world.events.iter().map(|event| event.kind).collect();
@@ -35,7 +25,7 @@ fn each_fault_is_withdrawn_with_its_numbers() {
         (Slow, true, "times as long as the stable version"),
     ];
     for (kind, shadow, expected) in table {
-        let mut world = under_load(checked(shadow, true));
+        let mut world = World::under_load(checked(shadow, true));
         world.publish(2, kind);
         world.settle();
         assert_eq!((world.served(), world.state(2)), (vec![1], Some(VersionState::Withdrawn)), "{kind:?}");
@@ -45,15 +35,14 @@ fn each_fault_is_withdrawn_with_its_numbers() {
 
 #[test]
 fn a_shadow_answers_no_caller_and_its_withdrawal_reaches_new_pods() {
-    let mut world = under_load(checked(true, true));
+    let mut world = World::under_load(checked(true, true));
     let bytes = world.publish(2, Wrong);
     for _ in 0..60 {
         world.tick();
         assert!(world.pods.iter().all(|pod| pod.answering(2).is_none()));
     }
     world.upload(2, bytes);
-    world.storage.versions.remove(&1);
-    world.publish(1, Good);
+    world.upload(1, world.storage.versions[&1].1);
     world.pods.clear();
     world.add_pod();
     world.settle();
@@ -62,9 +51,9 @@ fn a_shadow_answers_no_caller_and_its_withdrawal_reaches_new_pods() {
 
 /// An edit to the shared labels gives every version a new digest.
 #[test]
-fn losing_the_stable_versions_bytes_lets_no_newer_version_past_the_checks() {
+fn losing_the_stable_versions_bytes_lets_no_version_past_the_checks() {
     for keeps_version_1 in [true, false] {
-        let mut world = under_load(checked(true, true));
+        let mut world = World::under_load(checked(true, true));
         world.publish(2, Wrong);
         world.settle();
         world.pods.clear();
@@ -73,21 +62,11 @@ fn losing_the_stable_versions_bytes_lets_no_newer_version_past_the_checks() {
         world.storage.versions.retain(|version, _| keeps_version_1 || *version != 1);
         world.add_pod();
         world.settle();
-        assert_eq!(world.status.serving_version, keeps_version_1.then_some(1));
-        assert_eq!(world.state(2), Some(VersionState::Withdrawn));
+        assert_eq!((world.default_version(), world.problems()), (None, vec![Reason::NoVersionPassed]));
         world.publish(3, Good);
+        world.rollout().promote = Some(3);
         world.settle();
-        assert_eq!((world.served(), world.plan.lost_version), (vec![3], None));
-    }
-}
-
-#[test]
-fn a_cold_start_among_several_versions_warns_that_it_checked_none() {
-    for (newest, warnings) in [(1, 0), (2, 1)] {
-        let mut world = World::new(1, checked(true, true));
-        (1..=newest).for_each(|version| _ = world.publish(version, Good));
-        world.settle();
-        assert_eq!((world.served(), world.count(EventKind::Unchecked)), (vec![newest], warnings));
+        assert_eq!(world.served(), [3]);
     }
 }
 
@@ -128,6 +107,41 @@ fn a_restart_begins_the_step_again() {
 }
 
 #[test]
+fn a_canary_finishes_though_no_pod_lives_for_a_whole_step() {
+    for (kind, state) in [(Good, VersionState::Serving), (Slow, VersionState::Withdrawn)] {
+        let mut world = World::serving(1, checked(false, true), &[1]);
+        world.publish(2, kind);
+        for _ in 0..40 {
+            world.add_pod();
+            world.run(10);
+            world.requests = 60;
+            world.run(1);
+            world.requests = 0;
+            world.scale_down(0);
+        }
+        assert_eq!((world.state(2), world.count(EventKind::StepRestarted)), (Some(state), 0));
+    }
+}
+
+#[test]
+fn a_rollout_past_its_deadline_names_what_it_waits_for_and_goes_on() {
+    let mut world = World::serving(2, checked(true, false), &[1]);
+    (world.rollout().deadline, world.rollout().require_approval) = ("2m".parse().ok(), true);
+    world.publish(2, Good);
+    world.run(100);
+    assert_eq!(world.problems(), []);
+    for (requests, awaited) in [(0, "200 shadowed requests"), (200, "rollout.approve")] {
+        world.requests = requests;
+        world.run(40);
+        assert_eq!(world.problems(), [Reason::RolloutOverdue]);
+        assert!(world.status.problems[0].message.contains(awaited), "{:?}", world.status.problems);
+    }
+    world.rollout().approve = Some(2);
+    world.settle();
+    assert_eq!((world.served(), world.problems()), (vec![2], vec![]));
+}
+
+#[test]
 fn a_canary_gets_nothing_while_a_ready_pod_lacks_it() {
     let mut world = World::serving(2, checked(false, true), &[1]);
     world.publish(2, Good);
@@ -154,22 +168,22 @@ fn the_same_bytes_uploaded_again_leave_a_trial_alone() {
 
 #[test]
 fn approval_holds_a_version_that_has_passed() {
-    let mut world = under_load(checked(true, true));
-    rollout(&mut world).require_approval = true;
+    let mut world = World::under_load(checked(true, true));
+    world.rollout().require_approval = true;
     world.publish(2, Good);
     world.settle();
     assert_eq!((world.served(), world.state(2)), (vec![1], Some(VersionState::AwaitingApproval)));
-    rollout(&mut world).approve = Some(2);
+    world.rollout().approve = Some(2);
     world.settle();
     assert_eq!((world.served(), world.count(EventKind::ShadowStarted)), (vec![2], 1));
 }
 
 #[test]
 fn a_forced_promotion_overrules_a_verdict_and_naming_the_old_version_goes_back() {
-    let mut world = under_load(checked(true, true));
+    let mut world = World::under_load(checked(true, true));
     world.publish(2, Wrong);
     world.settle();
-    rollout(&mut world).promote = Some(2);
+    world.rollout().promote = Some(2);
     world.requests = 0;
     world.settle();
     assert_eq!((world.served(), world.problems()), (vec![2], vec![]));
@@ -181,7 +195,7 @@ fn a_forced_promotion_overrules_a_verdict_and_naming_the_old_version_goes_back()
 #[test]
 fn a_version_held_for_a_label_is_still_checked_before_it_becomes_the_default() {
     let mut world =
-        under_load(Intent { versions: labelled(specific(&[1]), "next", 2), ..checked(true, false) });
+        World::under_load(Intent { versions: labelled(specific(&[1]), "next", 2), ..checked(true, false) });
     world.publish(2, Wrong);
     world.settle();
     assert_eq!(world.served(), [1, 2]);
@@ -199,7 +213,7 @@ fn a_plan_keeps_the_last_hundred_withdrawals_and_says_so() {
         world.publish(round + 1, NonFinite);
         world.run_until(|world| world.count(EventKind::Withdrawn) == round as usize);
     }
-    assert_eq!(world.plan.withdrawals.len(), 100);
+    assert_eq!(world.plan.record.withdrawals.len(), 100);
     assert!(world.events.last().unwrap().message.ends_with("version 2's is forgotten"));
 }
 

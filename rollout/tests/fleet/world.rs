@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use baton_rollout::*;
 use fastrand::Rng;
 
-use crate::pod::Pod;
+use crate::{auditor::Auditor, pod::Pod};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -32,7 +32,7 @@ pub struct Bytes {
 
 impl Bytes {
     pub fn digest(self) -> String {
-        format!("{:?}{}", self.kind, self.serial)
+        format!("{:08x}{:?}", self.serial, self.kind)
     }
 
     pub fn signature(self) -> Signature {
@@ -47,7 +47,9 @@ pub struct Storage {
     pub versions: BTreeMap<Version, (Listed, Bytes)>,
     pub down: bool,
     pub looks_empty: bool,
-    pub policy: Option<Versions>,
+    pub policy: Option<Policy>,
+    /// Set for a source with `writeHistory`.
+    pub history: Option<Record>,
     uploads: u32,
 }
 
@@ -57,7 +59,13 @@ impl Storage {
             return Err(Failure::new(Reason::StorageUnavailable, "down"));
         }
         let versions = self.versions.values().filter(|_| !self.looks_empty).map(|(listed, _)| listed.clone());
-        Ok(Listing { versions: versions.collect(), policy: self.policy.clone(), ..Listing::default() })
+        let history = self.history.clone().map(|record| History { record, failure: None });
+        Ok(Listing {
+            versions: versions.collect(),
+            policy: self.policy.clone(),
+            history,
+            ..Listing::default()
+        })
     }
 
     pub fn fetch(&self, entry: &Entry) -> Result<Bytes, Reason> {
@@ -77,6 +85,8 @@ pub struct World {
     pub intent: Intent,
     pub storage: Storage,
     pub pods: Vec<Pod>,
+    /// The last reports of the pods that were scaled away.
+    pub departed: Vec<Replica>,
     pub plan: Plan,
     pub status: Status,
     pub events: Vec<Event>,
@@ -88,6 +98,7 @@ pub struct World {
     /// Requests to each pod in each tick, and the share of them that any version fails.
     pub requests: u32,
     pub error_rate: f64,
+    auditor: Auditor,
     now: Timestamp,
     pods_made: u32,
 }
@@ -106,6 +117,8 @@ impl World {
             fault_rate: 0.0,
             requests: 0,
             error_rate: 0.0,
+            departed: Vec::new(),
+            auditor: Auditor::default(),
             now: 0,
             pods_made: 0,
         };
@@ -113,15 +126,59 @@ impl World {
         world
     }
 
-    /// A fleet at rest, with good bytes published as each of `versions`.
+    /// A fleet at rest, with good bytes published as each of `versions` in turn. Any `rollout` applies from the
+    /// start to one version, and from the end to several.
     pub fn serving(pods: usize, intent: Intent, versions: &[Version]) -> Self {
         let mut world = Self::new(pods, intent);
+        let later = world.intent.rollout.take_if(|_| versions.len() > 1);
         for version in versions {
             world.publish(*version, Kind::Good);
+            if later.is_some() {
+                world.settle();
+            }
         }
+        world.intent.rollout = world.intent.rollout.take().or(later);
         world.settle();
         world.events.clear();
         world
+    }
+
+    /// Two pods that serve version 1 to callers.
+    pub fn under_load(intent: Intent) -> Self {
+        Self { requests: 200, ..Self::serving(2, intent, &[1]) }
+    }
+
+    pub fn rollout(&mut self) -> &mut Rollout {
+        self.intent.rollout.as_mut().unwrap()
+    }
+
+    pub fn pin(&mut self, version: Version, bytes: Bytes) {
+        self.intent.versions.digests.insert(version.to_string(), bytes.digest()[..8].into());
+    }
+
+    pub fn scale_down(&mut self, pod: usize) {
+        self.departed.push(self.pods.remove(pod).replica());
+    }
+
+    /// As many new pods, which start from `plan`.
+    pub fn replace_plan(&mut self, plan: Plan) {
+        self.plan = plan;
+        let pods = std::mem::take(&mut self.pods).len();
+        (0..pods).for_each(|_| self.add_pod());
+    }
+
+    /// The same bytes at another address, where they have other fingerprints.
+    pub fn move_store(&mut self) {
+        for (version, (_, bytes)) in self.storage.versions.clone() {
+            self.upload(version, bytes);
+        }
+        let endpoint = Some(format!("https://store-{}", self.storage.uploads));
+        self.replace_plan(self.plan.successor(Source { endpoint, ..self.plan.source.clone() }));
+    }
+
+    pub fn lose_plan(&mut self) {
+        self.auditor.lose_record();
+        self.replace_plan(Plan::empty("m", self.plan.source.clone()));
     }
 
     pub fn add_pod(&mut self) {
@@ -198,6 +255,15 @@ impl World {
             }
             pod.step(self.now);
             check_pod(pod);
+            if pod.manager.plan().swap == Swap::AvailabilityPreserving {
+                for bytes in pod.manager.table().default.iter().filter_map(|it| pod.answering(it.version)) {
+                    assert!(
+                        self.auditor.routed.contains(&bytes.digest()),
+                        "{} answers with {bytes:?}",
+                        pod.name
+                    );
+                }
+            }
             pod.serve(self.requests, &mut || self.random.f64(), self.error_rate);
             if probed {
                 pod.in_service = pod.manager.is_ready();
@@ -207,8 +273,11 @@ impl World {
 
     fn reconcile(&mut self) {
         let replicas: Vec<_> = self.pods.iter().map(Pod::replica).collect();
+        if let Some(history) = self.storage.history.as_mut().filter(|_| !self.storage.down) {
+            *history = history.merged(&self.plan.record);
+        }
         let listing = self.storage.list();
-        let observed = Observed { listing: Some(&listing), replicas: &replicas };
+        let observed = Observed { listing: Some(&listing), replicas: &replicas, departed: &self.departed };
         let decision = plan(&self.intent, observed, &self.plan, self.now);
         let (last, next) = (&self.plan, &decision.plan);
         assert!(next == last || next.number > last.number, "a changed plan needs a new number");
@@ -229,6 +298,15 @@ impl World {
                 "promoted before every ready pod had it"
             );
         }
+        if !replicas.is_empty() {
+            let any_ready =
+                self.pods.iter().any(|pod| pod.in_service || (!pod.frozen && pod.manager.is_ready()));
+            self.auditor.audit(&self.intent, &self.storage, any_ready, last, next);
+        }
+        if next != last {
+            let stored = serde_json::to_string(next).unwrap();
+            assert_eq!(serde_json::from_str::<Plan>(&stored).unwrap(), *next, "a plan must survive storage");
+        }
         (self.plan, self.status) = (decision.plan, decision.status);
         self.events.extend(decision.events);
     }
@@ -243,6 +321,17 @@ impl World {
             assert!(pod.memory.keys().all(|id| self.plan.entry(id).is_some()), "{} leaks", pod.name);
         }
         planned.into_iter().collect()
+    }
+
+    pub fn default_version(&self) -> Option<Version> {
+        self.status.serving_version
+    }
+
+    /// The bytes that answer default requests on every pod.
+    pub fn default_bytes(&self) -> Bytes {
+        let answering = |pod: &Pod| pod.answering(pod.manager.table().default[0].version).unwrap();
+        assert!(self.pods.iter().all(|pod| answering(pod) == answering(&self.pods[0])));
+        answering(&self.pods[0])
     }
 
     pub fn problems(&self) -> Vec<Reason> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use baton_rollout::manager::{Action, Manager, Outcome, Table};
-use baton_rollout::{Entry, Evidence, Failure, LoadState, Plan, Reason, Stage, Transition};
+use baton_rollout::{Entry, Evidence, Failure, LoadState, Plan, Reason, Stage, Transition, Withdrawal};
 use futures::StreamExt;
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
@@ -75,7 +75,13 @@ impl Executor {
                 plan.serving().filter(|entry| last.entry(&entry.id).is_some_and(Entry::is_candidate));
             self.counts.promoted += promoted.count() as u64;
         }
-        for withdrawal in plan.withdrawals.iter().filter(|it| !last.withdrawals.contains(it)) {
+        // The planner may fill in an old withdrawal's other fields.
+        let is_new = |new: &Withdrawal| {
+            let is_same =
+                |old: &Withdrawal| (old.version, &old.digest, old.at) == (new.version, &new.digest, new.at);
+            !last.record.withdrawals.iter().any(is_same)
+        };
+        for withdrawal in plan.record.withdrawals.iter().filter(|it| is_new(it)) {
             self.counts.withdrawn += u64::from(withdrawal.failure.reason == Reason::Withdrawn);
             self.counts.quarantined += u64::from(withdrawal.failure.reason == Reason::Quarantined);
         }
@@ -209,8 +215,9 @@ impl Executor {
                     Arc::new(Mutex::new(Evidence { round: comparing.round, ..Evidence::default() }));
             }
             let (step, evidence) = (comparing.step.clone(), self.evidence.clone());
+            let (copying, timing) = Default::default();
             view.comparison =
-                Some(Arc::new(Comparison { stable, candidate, step, evidence, copying: false.into() }));
+                Some(Arc::new(Comparison { stable, candidate, step, evidence, copying, timing }));
         }
         self.model.publish(view);
         self.published = (table.clone(), loaded, why);

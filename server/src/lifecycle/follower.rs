@@ -35,6 +35,7 @@ impl Follower {
         let text = fs::read(path).map_err(|error| error.to_string());
         let plan = parse(&text).map_err(|problem| StartError::Plan { path: path.into(), problem })?;
         let (model, store) = (Model::new(&plan.model), open_store(shared, &plan));
+        offer_history(&store, &plan);
         shared.catalog.set_models(std::iter::once(model.clone()));
         let mut executor = Executor::new(shared.clone(), model.clone(), plan, store.clone());
         executor.step();
@@ -61,6 +62,7 @@ impl Follower {
                             executor.store = open_store(&shared, &plan);
                             self.store.send_modify(|store| store.clone_from(&executor.store));
                         }
+                        offer_history(&executor.store, &plan);
                         executor.follow(plan);
                     }
                     Err(problem) => tracing::error!(problem, "cannot use the new plan; keeping the last one"),
@@ -114,4 +116,11 @@ fn parse(text: &Text) -> Result<Plan, String> {
 
 fn open_store(shared: &Shared, plan: &Plan) -> Result<Store, Failure> {
     shared.repository.store(&plan.source, Scope::Model(plan.model.clone()))
+}
+
+/// Only the pod that is asked to list writes it.
+fn offer_history(store: &Result<Store, Failure>, plan: &Plan) {
+    if let Ok(store) = store {
+        store.offer_history(&plan.record);
+    }
 }

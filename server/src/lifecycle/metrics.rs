@@ -12,7 +12,7 @@ use super::Catalog;
 use super::model::Model;
 use crate::telemetry::{metrics, resources};
 
-const FAMILIES: [(&str, MetricType, &str); 16] = [
+const FAMILIES: [(&str, MetricType, &str); 18] = [
     ("memory_bytes", Gauge, "The process's memory, less file pages that the kernel can drop."),
     ("memory_limit_bytes", Gauge, "The limit that loads are admitted under, if there is one."),
     ("model_ready", Gauge, "1 if the model answers requests."),
@@ -26,8 +26,10 @@ const FAMILIES: [(&str, MetricType, &str); 16] = [
     ("trial_requests", Gauge, "Requests counted in the current shadow or canary step."),
     ("trial_errors", Gauge, "The model's errors in the current step."),
     ("trial_non_finite", Gauge, "Answers with NaN or an infinity in the current step."),
-    ("trial_latency_seconds", Gauge, "The geometric mean of the compute time in the current step."),
+    ("trial_latency_seconds", Gauge, "The geometric mean of the timed runs in the current step."),
     ("trial_agreed", Gauge, "Shadowed requests whose answers agreed in the current step."),
+    ("trial_rows", Gauge, "Rows of the shadowed requests in the current step."),
+    ("trial_agreed_rows", Gauge, "Those of them whose answers agreed."),
     ("trial_dropped", Gauge, "Shadow copies dropped under load in the current step."),
 ];
 
@@ -85,6 +87,8 @@ impl Samples {
         let Some((version, evidence)) = &state.trial else { return };
         let evidence = evidence.lock().clone();
         add("trial_agreed", &[("version", version)], evidence.agreed as f64);
+        add("trial_rows", &[("version", version)], evidence.rows as f64);
+        add("trial_agreed_rows", &[("version", version)], evidence.agreed_rows as f64);
         add("trial_dropped", &[("version", version)], evidence.dropped as f64);
         for (side, tally) in [("stable", &evidence.stable), ("candidate", &evidence.candidate)] {
             let Tally { requests, errors, non_finite, log_latency, .. } = *tally;
@@ -92,8 +96,8 @@ impl Samples {
             add("trial_requests", &labels, requests as f64);
             add("trial_errors", &labels, errors as f64);
             add("trial_non_finite", &labels, non_finite as f64);
-            if requests > errors {
-                add("trial_latency_seconds", &labels, (log_latency / (requests - errors) as f64).exp() / 1e6);
+            if tally.timed() > 0 {
+                add("trial_latency_seconds", &labels, (log_latency / tally.timed() as f64).exp() / 1e6);
             }
         }
     }

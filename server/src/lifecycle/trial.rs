@@ -32,4 +32,6 @@ pub struct Comparison {
     pub evidence: Arc<Mutex<Evidence>>,
     /// Whether a copy is waiting or running. One at a time bounds the cores and the memory that copies take.
     pub copying: AtomicBool,
+    /// Whether a canary's request is being timed on both versions.
+    pub timing: AtomicBool,
 }

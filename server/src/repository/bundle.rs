@@ -114,8 +114,10 @@ fn read_labels(held: &Held, config: Option<&ModelConfig>) -> Result<Labels, Fail
     if !config.is_some_and(|config| config::named_files(config).any(|name| name == labels::FILE)) {
         found.default = lines(labels::FILE)?;
     }
+    let hugging_face = read_text(held, labels::HUGGING_FACE_FILE, MAX_LABEL_BYTES);
+    found.multi_label = hugging_face.iter().flatten().any(|text| labels::is_multi_label(text));
     if found.default.is_none()
-        && let Some(text) = read_text(held, labels::HUGGING_FACE_FILE, MAX_LABEL_BYTES)?
+        && let Some(text) = hugging_face?
     {
         found.default =
             labels::from_hugging_face(&text).map_err(|error| invalid(labels::HUGGING_FACE_FILE, error))?;

@@ -5,7 +5,7 @@ use baton_proto::inference::model_config::SchedulingChoice;
 use baton_proto::inference::model_instance_group::Kind;
 use baton_proto::inference::model_version_policy::PolicyChoice;
 use baton_proto::inference::model_warmup::input::InputDataType;
-use baton_rollout::{Failure, MAX_VERSIONS, Reason, Versions};
+use baton_rollout::{Failure, MAX_VERSIONS, Policy, Reason};
 
 use super::{text, text_format};
 
@@ -117,11 +117,11 @@ fn set<const N: usize>(settings: [(&'static str, bool); N]) -> Vec<&'static str>
     settings.into_iter().filter_map(|(name, is_set)| is_set.then_some(name)).collect()
 }
 
-pub fn version_policy(config: &ModelConfig) -> Result<Option<Versions>, Failure> {
+pub fn version_policy(config: &ModelConfig) -> Result<Option<Policy>, Failure> {
     let Some(choice) = config.version_policy.as_ref().and_then(|policy| policy.policy_choice.as_ref()) else {
         return Ok(None);
     };
-    let mut policy = Versions::default();
+    let mut policy = Policy::default();
     match choice {
         PolicyChoice::All(_) => policy.all = true,
         PolicyChoice::Latest(latest) if latest.num_versions > 0 => {

@@ -11,7 +11,7 @@ use super::bundle::MAX_COMPANION_BYTES;
 use super::layout::{self, Folder, Layout};
 use super::location::Location;
 use super::survey::Surveyor;
-use super::{StorageOptions, config, contents, disk_failure};
+use super::{Inheritance, Parcel, StorageOptions, config, contents, disk_failure};
 
 pub struct Destination {
     pub(super) backend: Backend,
@@ -19,6 +19,8 @@ pub struct Destination {
     pub next_version: Version,
     /// The labels and config that apply to every version there.
     shared: Vec<(String, Bytes)>,
+    /// The labels in the folder of the newest version that has a model.
+    pub last_labels: Option<Inheritance>,
 }
 
 impl Destination {
@@ -29,7 +31,12 @@ impl Destination {
         let model = models.remove("").unwrap_or_default();
         let next_version = model.versions.keys().max().map_or(1, |newest| newest + 1);
         let shared = read_shared(&backend, &model.shared, next_version).await?;
-        Ok(Self { backend, next_version, shared })
+        let has_model = |own: &Folder<'_>| own.keys().any(|name| layout::is_onnx(name));
+        let last_labels = match model.versions.iter().rfind(|(_, own)| has_model(own)) {
+            Some((version, own)) => Inheritance::read(&Surveyor::new(backend.clone()), *version, own).await?,
+            None => None,
+        };
+        Ok(Self { backend, next_version, shared, last_labels })
     }
 
     /// Whether the folder adds labels or a config to its versions.
@@ -37,17 +44,15 @@ impl Destination {
         !self.shared.is_empty()
     }
 
-    /// Makes `folder` look as this one will, with the files `names` of `original` as its next version.
-    pub fn imitate(&self, folder: &Path, original: &Path, names: &[String]) -> Result<(), Failure> {
-        let place = |name: &str| {
+    /// Makes `folder` look as this one will, with `parcel` as its next version.
+    pub fn imitate(&self, folder: &Path, parcel: &Parcel) -> Result<(), Failure> {
+        parcel.lay_out(&folder.join(self.next_version.to_string()), &[])?;
+        for (name, bytes) in &self.shared {
             let path = folder.join(name);
-            fs::create_dir_all(path.parent().unwrap_or(folder)).map(|()| path)
-        };
-        let link = |name| {
-            std::os::unix::fs::symlink(original.join(name), place(&format!("{}/{name}", self.next_version))?)
-        };
-        let written = self.shared.iter().try_for_each(|(name, bytes)| fs::write(place(name)?, bytes));
-        written.and_then(|()| names.iter().try_for_each(link)).map_err(disk_failure)
+            let parent = fs::create_dir_all(path.parent().unwrap_or(folder));
+            parent.and_then(|()| fs::write(path, bytes)).map_err(disk_failure)?;
+        }
+        Ok(())
     }
 }
 

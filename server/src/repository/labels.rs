@@ -18,8 +18,16 @@ pub struct Labels {
     pub default: Option<Arc<[String]>>,
     /// Whether `default` gives each label's class number, so that no stray line can have shifted them.
     pub numbered: bool,
+    /// Whether `config.json` says that any number of the classes can apply to one row.
+    pub multi_label: bool,
     /// From `label_filename` in `config.pbtxt`.
     pub by_output: BTreeMap<String, Arc<[String]>>,
+}
+
+impl Labels {
+    pub fn is_empty(&self) -> bool {
+        self.default.as_ref().is_none_or(|names| names.is_empty()) && self.by_output.is_empty()
+    }
 }
 
 /// One class a line. Space around a label is not part of it.
@@ -50,6 +58,15 @@ pub fn from_hugging_face(text: &str) -> Result<Option<Arc<[String]>>, InvalidId2
         Some(&last) if last > MAX_INDEX => Err(InvalidId2Label::TooLarge(last)),
         Some(&last) => Ok(Some((0..=last).map(|index| names.remove(&index).unwrap_or_default()).collect())),
     }
+}
+
+pub fn is_multi_label(hugging_face_config: &str) -> bool {
+    #[derive(Deserialize)]
+    struct Config {
+        problem_type: String,
+    }
+    let config = serde_json::from_str::<Config>(hugging_face_config);
+    config.is_ok_and(|config| config.problem_type == "multi_label_classification")
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use baton_rollout::Version;
 
 use super::backend::Object;
-use super::{config, labels, manifest};
+use super::{config, history, labels, manifest};
 
 pub const EXPECTED: &str = "<model>/<number>/model.onnx";
 
@@ -134,7 +134,8 @@ impl<'a> ModelFolder<'a> {
 
     /// The entries beside the version folders that hold nothing in `used`. Folders end in `/`.
     pub fn ignored(&self, used: &BTreeSet<String>) -> Vec<String> {
-        let is_used = |name: &str| name == config::FILE || name == labels::FILE || used.contains(name);
+        let is_used =
+            |name: &str| [config::FILE, labels::FILE, history::FILE].contains(&name) || used.contains(name);
         let (folders, loose) = by_first_part(self.shared.clone());
         let folders = folders
             .into_iter()

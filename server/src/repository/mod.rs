@@ -11,6 +11,8 @@ mod contents;
 mod destination;
 mod digest;
 mod download;
+mod history;
+mod inherit;
 mod labels;
 mod layout;
 mod location;
@@ -27,7 +29,7 @@ pub mod text;
 pub mod text_format;
 
 use std::io::{self, ErrorKind};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use baton_rollout::{Failure, Reason, Source};
@@ -35,8 +37,10 @@ use baton_rollout::{Failure, Reason, Source};
 use self::backend::Backends;
 pub use self::bundle::Bundle;
 use self::cache::Cache;
+pub use self::cache::Kept;
 pub use self::config::SIGNATURE_PARAMETER;
 pub use self::destination::Destination;
+pub use self::inherit::Inheritance;
 pub use self::labels::Labels;
 pub use self::layout::Scope;
 pub use self::options::{RepositoryOptions, StorageOptions};
@@ -67,6 +71,16 @@ impl Repository {
     /// A folder that only this process uses, and that its successor finds again after a restart.
     pub fn folder(&self) -> &Path {
         self.cache.folder()
+    }
+
+    /// The folder that every process on this cache has in common.
+    pub fn shared_folder(&self) -> &Path {
+        self.cache.base()
+    }
+
+    /// The [`folder`](Self::folder) of each process that has used this cache. Blocks.
+    pub fn slots(&self) -> impl Iterator<Item = PathBuf> {
+        self.cache.slots()
     }
 }
 

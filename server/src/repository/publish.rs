@@ -1,15 +1,17 @@
 //! Publishes a version so that no server sees half of it.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use baton_rollout::{Failure, Span, Version};
+use bytes::Bytes;
 use tokio_util::sync::CancellationToken;
 
 use super::backend::{Backends, Writer};
 use super::manifest::{self, Manifest};
-use super::{Bundle, Destination, StorageOptions, digest, progress};
+use super::{Bundle, Destination, StorageOptions, digest, disk_failure, progress};
 
 /// A store stays silent while it receives a part, which on a slow line takes minutes.
 const MIN_TIMEOUT: Duration = Duration::from_secs(600);
@@ -33,6 +35,17 @@ impl Parcel {
 
     pub fn bytes(&self) -> u64 {
         self.manifest.files.values().map(|file| file.size).sum()
+    }
+
+    /// Makes `folder` hold these files and `more`, as a version's folder would.
+    pub fn lay_out(&self, folder: &Path, more: &[(&str, Bytes)]) -> Result<(), Failure> {
+        let place = |name: &str| {
+            let path = folder.join(name);
+            fs::create_dir_all(path.parent().unwrap_or(folder)).map(|()| path)
+        };
+        let link = |name: &String| std::os::unix::fs::symlink(self.bundle.dir.join(name), place(name)?);
+        let written = more.iter().try_for_each(|(name, bytes)| fs::write(place(name)?, bytes));
+        written.and_then(|()| self.manifest.files.keys().try_for_each(link)).map_err(disk_failure)
     }
 
     /// Of these files alone.

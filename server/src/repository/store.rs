@@ -4,17 +4,17 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use baton_rollout::{Failure, Listed, Listing, Reason, Source, Version, Versions};
+use baton_rollout::{Entry, Failure, History, Listed, Listing, Policy, Reason, Record, Source, Version};
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 
 use super::backend::{Backends, Depth, Object};
-use super::cache::{Cache, Owner, Wanted};
+use super::cache::{Cache, Kept, Owner, Wanted};
 use super::layout::{self, Layout, ModelFolder, Scope};
 use super::location::Location;
 use super::settle::Settling;
 use super::survey::{Surveyor, Upload, incomplete};
-use super::{Bundle, blocking, config, digest, download};
+use super::{Bundle, blocking, config, digest, download, history};
 
 const MODELS_SURVEYED_AT_ONCE: usize = 16;
 
@@ -33,6 +33,8 @@ struct Inner {
     /// The model's name, unless the source is a root.
     name: String,
     settle: Duration,
+    /// Set if the source has `writeHistory`: the verdicts to add to it at each listing.
+    history: Option<Mutex<Record>>,
     memory: Mutex<Memory>,
 }
 
@@ -41,11 +43,12 @@ struct Memory {
     layout: Option<Layout>,
     settling: Settling,
     /// The last policy that could be read, so that a broken edit unloads nothing.
-    policies: HashMap<String, Option<Versions>>,
+    policies: HashMap<String, Option<Policy>>,
     /// Uploads whose hashes were found not to match their manifest, by fingerprint.
     mismatched: HashMap<String, Failure>,
     ignored: Vec<String>,
-    remembered: BTreeMap<String, Listing>,
+    /// `None` until the saved ones have been read.
+    remembered: Option<BTreeMap<String, Listing>>,
 }
 
 impl Store {
@@ -75,6 +78,7 @@ impl Store {
             id,
             name,
             settle: source.settle.0,
+            history: source.write_history.then(Mutex::default),
             memory,
         })))
     }
@@ -114,19 +118,33 @@ impl Store {
     }
 
     /// The last listing of this source, from before a restart too, cut down to the versions that the
-    /// cache holds. Those can be fetched with the store down.
+    /// cache holds. Those can be fetched with the store down. A model is left out only if the cache has
+    /// nothing of it.
     pub async fn remembered(&self) -> Listings {
         let this = self.clone();
         let recalled = blocking(move || {
             let mut listings = this.0.cache.recall_listings(&this.0.id);
             for (model, listing) in &mut listings {
                 let owner = this.owner(model);
-                listing.versions.retain(|it| this.0.cache.holds(&owner, it.version, &it.fingerprint));
+                let copies = this.0.cache.copies(&owner);
+                listing.versions.retain(|it| copies.contains(&(it.version, it.fingerprint.clone())));
             }
-            let held = listings.into_iter().filter(|(_, listing)| !listing.versions.is_empty());
+            let held =
+                listings.into_iter().filter(|(model, _)| !this.0.cache.copies(&this.owner(model)).is_empty());
             Ok(held.map(|(model, listing)| (model, Ok(listing))).collect())
         });
         recalled.await.unwrap_or_default()
+    }
+
+    /// Has the next listing add these verdicts to the source's history. True if it keeps one and they are new.
+    pub fn offer_history(&self, record: &Record) -> bool {
+        let offer = |known: &Mutex<Record>| std::mem::replace(&mut *known.lock(), record.clone()) != *record;
+        self.0.history.as_ref().is_some_and(offer)
+    }
+
+    /// Keeps the cache from evicting its copy of `entry`, if it has one.
+    pub fn keep(&self, model: &str, entry: &Entry) -> Option<Kept> {
+        self.0.cache.keep(&self.owner(model), entry.version, entry.digest.as_deref()?)
     }
 
     /// The version that has `digest`, or with no digest, the one listed with `fingerprint`. It comes from
@@ -251,7 +269,22 @@ impl Store {
             used.extend(upload.files.into_keys().filter(|name| !own.contains_key(name.as_str())));
         }
         listing.ignored = model.ignored(&used);
+        listing.history = self.history(model).await?;
         Ok(listing)
+    }
+
+    async fn history(&self, model: &ModelFolder<'_>) -> Result<Option<History>, Failure> {
+        // A folder that looks empty may be a mount point with nothing on it.
+        let Some(own) = self.0.history.as_ref().filter(|_| !model.versions.is_empty()) else {
+            return Ok(None);
+        };
+        if self.0.memory.lock().layout != Some(Layout::Model) {
+            let message = "source.writeHistory needs a model's folder, and the source is one file";
+            let failure = Some(Failure::new(Reason::HistoryUnavailable, message));
+            return Ok(Some(History { failure, ..History::default() }));
+        }
+        let own = own.lock().clone();
+        history::exchange(&self.0.surveyor, &model.shared, &own).await.map(Some)
     }
 
     fn obstacle(&self, upload: &Upload) -> Option<Failure> {
@@ -283,12 +316,18 @@ impl Store {
 
     /// Saves the listings for [`Self::remembered`]. One that is empty or failed replaces nothing.
     async fn remember(&self, listings: &Listings) {
+        if self.0.memory.lock().remembered.is_none() {
+            let this = self.clone();
+            let saved = blocking(move || Ok(this.0.cache.recall_listings(&this.0.id))).await;
+            self.0.memory.lock().remembered = saved.ok();
+        }
         let updated = {
-            let known = &mut self.0.memory.lock().remembered;
+            let memory = &mut *self.0.memory.lock();
+            let known = memory.remembered.get_or_insert_default();
             let keep = |(name, listing): (&String, &Result<Listing, Failure>)| {
                 let fresh = listing.as_ref().ok().filter(|listing| !listing.versions.is_empty());
                 let listing = fresh.or(known.get(name))?.clone();
-                Some((name.clone(), Listing { recheck_after_ms: None, ..listing }))
+                Some((name.clone(), Listing { recheck_after_ms: None, history: None, ..listing }))
             };
             let updated: BTreeMap<_, _> = listings.iter().filter_map(keep).collect();
             if updated.is_empty() || updated == *known {

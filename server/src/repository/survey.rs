@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use baton_proto::inference::ModelConfig;
-use baton_rollout::{Failure, Reason};
+use baton_rollout::{Failure, Reason, Record};
 use parking_lot::Mutex;
 
 use super::backend::{Backend, Object};
 use super::layout::{Folder, ModelFolder};
 use super::manifest::Manifest;
-use super::{config, contents, digest, manifest};
+use super::{config, contents, digest, history, manifest};
 
 /// One version, as a listing shows it.
 pub struct Upload {
@@ -25,11 +25,12 @@ pub struct Upload {
     pub last_unvouched_write: Option<SystemTime>,
 }
 
-/// Reads configs and manifests, each only once for as long as it stays the same.
+/// Reads configs, manifests and histories, each only once for as long as it stays the same.
 pub struct Surveyor {
     pub backend: Backend,
     configs: Parsed<ModelConfig>,
     manifests: Parsed<Manifest>,
+    histories: Parsed<Record>,
 }
 
 /// By key: the tag at which a file was read, and what came of it.
@@ -37,7 +38,7 @@ type Parsed<T> = Mutex<HashMap<String, (String, Result<Arc<T>, Failure>)>>;
 
 impl Surveyor {
     pub fn new(backend: Backend) -> Self {
-        Self { backend, configs: Mutex::default(), manifests: Mutex::default() }
+        Self { backend, configs: Mutex::default(), manifests: Mutex::default(), histories: Mutex::default() }
     }
 
     /// Forgets the files that a whole listing no longer holds.
@@ -56,6 +57,16 @@ impl Surveyor {
         let read =
             self.read(&self.configs, object, (config::MAX_BYTES, Reason::InvalidConfig), config::parse);
         Ok(read.await?.map(Some))
+    }
+
+    /// The history in `folder`, with failures as in [`Self::config`].
+    pub async fn history(
+        &self,
+        folder: &Folder<'_>,
+    ) -> Result<Result<Option<Arc<Record>>, Failure>, Failure> {
+        let Some(object) = folder.get(history::FILE) else { return Ok(Ok(None)) };
+        let limit = (history::MAX_BYTES, Reason::HistoryUnavailable);
+        Ok(self.read(&self.histories, object, limit, history::parse).await?.map(Some))
     }
 
     pub async fn upload(&self, model: &ModelFolder<'_>, own: &Folder<'_>) -> Result<Upload, Failure> {

@@ -35,6 +35,14 @@ pub struct Choice {
 }
 
 impl Choice {
+    fn of(runtime: &Runtime) -> Self {
+        Self { engine: runtime.engine, precision: runtime.precision, device: runtime.device }
+    }
+
+    fn on_cpu() -> impl Iterator<Item = Self> {
+        Runtime::supported().filter(|runtime| runtime.device == Device::Cpu).map(|runtime| Self::of(&runtime))
+    }
+
     pub fn runtime(self) -> Runtime {
         Runtime { engine: self.engine, precision: self.precision, device: self.device, ..Runtime::default() }
     }
@@ -62,6 +70,9 @@ pub struct Score {
     pub memory_bytes: u64,
     /// Samples on which every output agreed with the reference.
     pub agreed: usize,
+    /// The rows of all the samples, and those that agreed.
+    pub rows: usize,
+    pub agreed_rows: usize,
     pub by_top_class: bool,
     pub largest_difference: f64,
 }
@@ -73,8 +84,7 @@ pub fn run(
     samples: &[Request],
     rules: Rules,
 ) -> Comparison {
-    let first = Choice { engine: runtime.engine, precision: runtime.precision, device: runtime.device };
-    let others = Runtime::ON_CPU.map(|(engine, precision)| Choice { engine, precision, device: Device::Cpu });
+    let first = Choice::of(runtime);
     let score = |loaded: &Measured| {
         score(bench, &reference.servable, loaded, samples, rules.tolerance)
             .map_err(|error| Failure::new(Reason::WarmupFailed, format!("a sample failed: {error}")))
@@ -87,9 +97,9 @@ pub fn run(
         };
         Contender { choice, outcome: scored.map_or_else(Outcome::Failed, Outcome::Ran) }
     };
-    let choices = std::iter::once(first).chain(others.into_iter().filter(|choice| *choice != first));
+    let choices = std::iter::once(first).chain(Choice::on_cpu().filter(|choice| *choice != first));
     let runtimes: Vec<_> = choices.map(contend).collect();
-    Comparison { recommended: recommend(&runtimes, samples.len(), rules.min_agreement), runtimes }
+    Comparison { recommended: recommend(&runtimes, rules.min_agreement), runtimes }
 }
 
 fn score(
@@ -112,8 +122,11 @@ fn score(
             &named(&candidate.servable, sample, &found),
             &rules,
         );
-        score.agreed += usize::from(verdict.agreed && (verdict.candidate_finite || !verdict.stable_finite));
-        score.by_top_class |= verdict.by_top_class;
+        let is_sound = verdict.candidate_finite || !verdict.stable_finite;
+        score.agreed += usize::from(verdict.agreed() && is_sound);
+        score.rows += verdict.rows;
+        score.agreed_rows += if is_sound { verdict.agreed_rows } else { 0 };
+        score.by_top_class |= verdict.by_top_class || verdict.by_tags;
         score.largest_difference = score.largest_difference.max(verdict.largest_difference);
     }
     score.seconds_per_request = Speed::of(bench, &candidate.servable, samples)?.seconds_per_request;
@@ -129,24 +142,18 @@ fn scores(servable: &Servable, sample: &Request) -> Result<SmallVec<[Output; 2]>
 
 fn named<'a>(servable: &'a Servable, sample: &Request, outputs: &'a [Output]) -> Vec<Named<'a>> {
     let name = |output: &'a Output| {
-        let field = &servable.interface.outputs[output.field];
         let classified = output.requested.is_some_and(|index| sample.outputs[index].classes.is_some());
-        Named {
-            name: &field.name,
-            tensor: &output.tensor,
-            labels: field.labels.as_ref().map(|it| it.len()),
-            classified,
-        }
+        Named::of(servable, output.field, &output.tensor, classified)
     };
     outputs.iter().map(name).collect()
 }
 
 /// Each runtime must clearly beat the best before it, so a tie goes to the reference and then to FP32.
-fn recommend(runtimes: &[Contender], samples: usize, min_agreement: f64) -> Choice {
+fn recommend(runtimes: &[Contender], min_agreement: f64) -> Choice {
     let mut best = (runtimes[0].choice, f64::INFINITY);
     for (index, Contender { choice, outcome }) in runtimes.iter().enumerate() {
         if let Outcome::Ran(score) = outcome
-            && (index == 0 || score.agreed as f64 / samples as f64 >= min_agreement)
+            && (index == 0 || score.agreed_rows as f64 / score.rows as f64 >= min_agreement)
             && score.seconds_per_request * MIN_SPEEDUP <= best.1
         {
             best = (*choice, score.seconds_per_request);
@@ -161,8 +168,7 @@ mod tests {
 
     #[test]
     fn recommends_the_clearly_fastest_whose_answers_hold() {
-        let choices =
-            Runtime::ON_CPU.map(|(engine, precision)| Choice { engine, precision, device: Device::Cpu });
+        let choices = Vec::from_iter(Choice::on_cpu());
         for (scores, winner) in [
             ([Some((10.0, 100)), Some((8.0, 100)), Some((4.0, 98))], 2),
             ([Some((10.0, 100)), Some((8.0, 100)), Some((4.0, 97))], 1),
@@ -172,14 +178,14 @@ mod tests {
             ([Some((10.0, 0)), Some((20.0, 100)), Some((1.0, 0))], 0),
         ] {
             let contender = |(choice, score): (&Choice, Option<(f64, usize)>)| {
-                let ran = |(seconds_per_request, agreed)| {
-                    Outcome::Ran(Score { seconds_per_request, agreed, ..Score::default() })
+                let ran = |(seconds_per_request, agreed_rows)| {
+                    Outcome::Ran(Score { seconds_per_request, agreed_rows, rows: 100, ..Score::default() })
                 };
                 let unavailable = Outcome::Failed(Failure::new(Reason::RuntimeUnavailable, ""));
                 Contender { choice: *choice, outcome: score.map_or(unavailable, ran) }
             };
             let runtimes: Vec<_> = choices.iter().zip(scores).map(contender).collect();
-            assert_eq!(recommend(&runtimes, 100, 0.98), choices[winner], "{scores:?}");
+            assert_eq!(recommend(&runtimes, 0.98), choices[winner], "{scores:?}");
         }
     }
 }

@@ -2,6 +2,7 @@
 //! a request is kept or logged.
 
 mod compare;
+mod timing;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -31,6 +32,8 @@ struct Run {
     selections: Vec<Selection>,
     outputs: Outputs,
     computed: Duration,
+    /// Other requests' included.
+    rows: usize,
 }
 
 impl Witness {
@@ -45,6 +48,7 @@ impl Witness {
             selections: selections.to_vec(),
             outputs: done.outputs.clone(),
             computed: done.computed,
+            rows: done.rows,
         });
     }
 
@@ -56,9 +60,10 @@ impl Witness {
             (Role::Shadowed, None, Some(run), Some(request)) => {
                 later(scheduler, comparison, move |comparison| shadow(comparison, request, &run));
             }
-            (_, None, Some(run), _) => {
+            (_, None, Some(run), request) => {
                 let finite = run.outputs.iter().all(Tensor::is_finite);
-                self.count(|tally| tally.record_answer(run.computed, finite));
+                self.count(|tally| tally.record_answer(finite));
+                request.into_iter().for_each(|request| timing::sample(comparison, request));
             }
             (_, Some(ErrorKind::Internal | ErrorKind::DeadlineExceeded), ..) => {
                 self.count(Tally::record_error)
@@ -126,32 +131,43 @@ fn later(
 
 fn attempt(servable: &Servable, request: Request) -> Option<Run> {
     let bound = bind::bind(servable, request).ok()?;
-    let Done { outputs, computed, .. } = servable.runner.run_blocking(&bound.work).ok()?;
-    Some(Run { selections: bound.selections.into_vec(), outputs, computed })
+    let Done { outputs, computed, rows, .. } = servable.runner.run_blocking(&bound.work).ok()?;
+    Some(Run { selections: bound.selections.into_vec(), outputs, computed, rows })
 }
 
 fn shadow(comparison: &Comparison, request: Request, stable: &Run) {
     let Step::Shadow { outputs: rules, .. } = &comparison.step else { return };
     let expected = stable.named(&comparison.stable);
-    let candidate = attempt(&comparison.candidate, request);
+    let candidate = attempt(&comparison.candidate, request.clone());
     let found = candidate.as_ref().map(|run| run.named(&comparison.candidate));
     let verdict = compare(&expected, found.as_deref().unwrap_or_default(), rules);
+    // The copy ran alone, so a run that the stable version shared with other requests is no measure of it.
+    let wants_timing = comparison.evidence.lock().wants_timing();
+    let stable_time = match &candidate {
+        Some(copy) if copy.rows == stable.rows => Some(stable.computed),
+        Some(_) if wants_timing => attempt(&comparison.stable, request).map(|alone| alone.computed),
+        _ => None,
+    };
 
     let evidence = &mut *comparison.evidence.lock();
-    evidence.stable.record_answer(stable.computed, verdict.stable_finite);
+    evidence.stable.record_answer(verdict.stable_finite);
+    evidence.rows += verdict.rows as u64;
     evidence.by_top_class |= verdict.by_top_class;
+    evidence.by_tags |= verdict.by_tags;
     let Some(candidate) = candidate else { return evidence.candidate.record_error() };
-    evidence.candidate.record_answer(candidate.computed, verdict.candidate_finite);
-    evidence.agreed += u64::from(verdict.agreed);
+    evidence.candidate.record_answer(verdict.candidate_finite);
+    evidence.agreed += u64::from(verdict.agreed());
+    evidence.agreed_rows += verdict.agreed_rows as u64;
     evidence.largest_difference = evidence.largest_difference.max(verdict.largest_difference);
+    if let Some(stable_time) = stable_time {
+        evidence.record_times(stable_time, candidate.computed);
+    }
 }
 
 impl Run {
     fn named<'a>(&'a self, servable: &'a Servable) -> Vec<Named<'a>> {
         let name = |(selection, tensor): (&Selection, &'a _)| {
-            let field = &servable.interface.outputs[selection.field];
-            let labels = field.labels.as_ref().map(|labels| labels.len());
-            Named { name: &field.name, tensor, labels, classified: selection.classes.is_some() }
+            Named::of(servable, selection.field, tensor, selection.classes.is_some())
         };
         self.selections.iter().zip(&self.outputs).map(name).collect()
     }

@@ -106,7 +106,7 @@ struct Written {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct WrittenSource {
     uri: String,
     endpoint: Option<String>,
@@ -115,6 +115,8 @@ struct WrittenSource {
     auth: Option<Auth>,
     settle: Option<Span>,
     interval: Option<Span>,
+    #[serde(default)]
+    write_history: bool,
 }
 
 /// Relative paths start from `folder`.
@@ -144,6 +146,7 @@ impl Written {
                 insecure: source.insecure.unwrap_or(defaults.insecure),
                 auth: source.auth.unwrap_or(defaults.auth),
                 settle: source.settle.unwrap_or(defaults.settle),
+                write_history: source.write_history,
             },
             intent: Intent { versions, swap, traffic, rollout, runtime, allow_breaking_changes: false },
         }
@@ -206,6 +209,14 @@ mod tests {
             let problem = parsed(&format!("{good}{rest}")).unwrap_err();
             assert!(problem.contains(cause) && problem.contains(&format!("line {line}")), "{problem}");
         }
+    }
+
+    #[test]
+    fn a_digest_may_be_written_with_or_without_quotes() {
+        let text =
+            "models:\n- {name: a, source: {uri: a}, versions: {digests: {7: 12345678, '8': 00000e12}}}";
+        let versions = &parsed(text).unwrap()[0].intent.versions;
+        assert_eq!([versions.digest_of(7), versions.digest_of(8)], [Some("12345678"), Some("00000e12")]);
     }
 
     #[test]

@@ -72,7 +72,7 @@ impl Standalone {
                     format!("{:?} is outside the sources that the server was started with", source.uri);
                 return Err(invalid(message).into());
             };
-            *source = Source { uri: source.uri.clone(), ..root.clone() };
+            *source = Source { uri: source.uri.clone(), write_history: false, ..root.clone() };
         }
         let names: Vec<_> = entries.iter().map(|entry| entry.name.clone()).collect();
         self.set_entries(entries);

@@ -4,14 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use baton_rollout::{
-    Decision, Event, EventKind, Failure, Intent, Listing, Observed, Plan, Reason, Replica, Source, Status,
-    VersionState,
+    Decision, EntryReport, Event, EventKind, Failure, Intent, Listing, LoadState, Observed, Plan, Reason,
+    Replica, Source, Stage, Status, VersionState,
 };
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::polling::Scan;
 use super::saved_plan::SavedPlan;
+use super::start::{self, Fallback};
 use crate::lifecycle::executor::Executor;
 use crate::lifecycle::model::Model;
 use crate::lifecycle::{Shared, now};
@@ -19,6 +20,12 @@ use crate::repository::Store;
 
 /// How often the evidence of a shadow or a canary is judged.
 const VERDICT_INTERVAL: Duration = Duration::from_millis(100);
+
+/// How often a rollout that waits for a person is checked against its deadline.
+const DEADLINE_INTERVAL: Duration = Duration::from_secs(1);
+
+/// How soon a rollout's plan is saved again if the cache folder is deleted.
+const SAVE_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Everything that a controller is told.
 #[derive(Clone)]
@@ -29,7 +36,7 @@ pub(super) struct Orders {
     pub source: Source,
     pub store: Result<Store, Failure>,
     pub listing: Option<Result<Listing, Failure>>,
-    /// The cached versions, to start from while the store has never answered.
+    /// The cached versions, to start from while the store has never listed any.
     remembered: Option<Result<Listing, Failure>>,
 }
 
@@ -50,12 +57,21 @@ impl Orders {
             Err(failure) => Err(failure.clone()),
         };
         let remembered = scan.remembered.get(name).cloned().or_else(|| self.remembered.take());
-        self.remembered = remembered.filter(|_| scan.listings.is_err());
+        self.remembered = remembered.filter(|cached| has_versions(cached) && !has_versions(&listing));
         let changed = self.listing.as_ref() != Some(&listing);
         self.listing = Some(listing);
         self.serial += u64::from(changed);
         changed
     }
+
+    /// Whether an upload may count as complete in a moment.
+    pub fn is_settling(&self) -> bool {
+        self.listing.iter().flatten().any(|listing| listing.recheck_after_ms.is_some())
+    }
+}
+
+fn has_versions(listing: &Result<Listing, Failure>) -> bool {
+    listing.as_ref().is_ok_and(|listing| !listing.versions.is_empty())
 }
 
 pub(super) async fn run(
@@ -66,21 +82,26 @@ pub(super) async fn run(
 ) {
     let mut orders = receiver.borrow_and_update().clone();
     log_listing(&model.name, None, orders.listing.as_ref());
-    let mut saved = SavedPlan::open(shared.repository.folder(), &model.name, &orders.intent);
-    let plan = saved.resume(&Plan::empty(&model.name, orders.source.clone()), &orders.source);
+    let mut saved = SavedPlan::open(&shared.repository, &model.name, &orders.source, &orders.intent);
+    let (plan, mut fallback) = start::first_plan(&shared, &model.name, &orders, &saved);
     let mut executor = Executor::new(shared, model.clone(), plan, orders.store.clone());
     loop {
-        let status = decide(&mut executor, &orders);
-        saved.update(executor.manager.plan(), &orders.intent);
+        let status = decide(&mut executor, &orders, fallback.as_ref());
+        let plan = executor.manager.plan();
+        fallback.take_if(|_| executor.manager.is_ready());
+        saved.update(plan);
+        keep_history(&orders, plan);
         publish(&model, &orders, status);
+        let pause = pause(&executor, &orders.intent);
         tokio::select! {
             () = stop.cancelled() => break,
             () = executor.changed() => {}
-            () = tokio::time::sleep(VERDICT_INTERVAL), if executor.manager.table().comparing.is_some() => {}
+            () = tokio::time::sleep(pause.unwrap_or_default()), if pause.is_some() => {}
             Ok(()) = receiver.changed() => {
                 let next = receiver.borrow_and_update().clone();
                 log_listing(&model.name, orders.listing.as_ref(), next.listing.as_ref());
                 if next.source != orders.source {
+                    fallback = None;
                     executor.follow(saved.resume(executor.manager.plan(), &next.source));
                 }
                 executor.store = next.store.clone();
@@ -99,17 +120,41 @@ pub(super) async fn run(
     }
 }
 
+/// How long until only the passing of time could change something.
+fn pause(executor: &Executor, intent: &Intent) -> Option<Duration> {
+    let is_on_trial = executor.manager.plan().entries.iter().any(|it| matches!(it.stage, Stage::Trial(_)));
+    match executor.manager.table().comparing {
+        Some(_) => Some(VERDICT_INTERVAL),
+        None if is_on_trial => Some(DEADLINE_INTERVAL),
+        None => intent.rollout.as_ref().map(|_| SAVE_INTERVAL),
+    }
+}
+
+/// A new verdict does not wait for the next poll, which static mode never makes.
+fn keep_history(orders: &Orders, plan: &Plan) {
+    if let Ok(store) = orders.store.clone()
+        && store.offer_history(&plan.record)
+    {
+        tokio::spawn(async move { store.scan().await });
+    }
+}
+
 /// Plans and applies until the plan stands still.
-fn decide(executor: &mut Executor, orders: &Orders) -> Status {
+fn decide(executor: &mut Executor, orders: &Orders, mut fallback: Option<&Fallback>) -> Status {
     loop {
         executor.step();
         let report = executor.model.report();
         let name = executor.replica().to_owned();
         let replicas = [Replica { name, ready: report.ready, report: Some(report), ..Replica::default() }];
         let last = executor.manager.plan();
-        let from_cache = orders.remembered.as_ref().filter(|_| last.stable().is_none());
-        let observed = Observed { listing: from_cache.or(orders.listing.as_ref()), replicas: &replicas };
+        let from_cache = orders.remembered.as_ref().filter(|_| last.stable().is_none() && fallback.is_none());
+        let listing = from_cache.or(orders.listing.as_ref());
+        let observed = Observed { listing, replicas: &replicas, departed: &[] };
         let Decision { plan, status, events } = baton_rollout::plan(&orders.intent, observed, last, now());
+        if let Some(fallback) = fallback.take_if(|it| it.is_needed(orders, &plan, &status)) {
+            executor.follow(fallback.plan_after(&plan));
+            continue;
+        }
         let problem = status.problems.first().map(|problem| problem.message.clone());
         if plan.number == last.number && problem == executor.problem {
             return status;
@@ -122,9 +167,13 @@ fn decide(executor: &mut Executor, orders: &Orders) -> Status {
 
 fn publish(model: &Model, orders: &Orders, status: Status) {
     let listing = orders.listing.as_ref().and_then(|listing| listing.as_ref().ok());
-    let settling = listing.is_some_and(|listing| listing.recheck_after_ms.is_some());
+    // A version that was resumed is not worth announcing if its files have only just been replaced.
+    let is_replaced = |serving| {
+        listing.iter().flat_map(|it| &it.versions).any(|it| it.version == serving && it.incomplete.is_some())
+    };
+    let settling = orders.is_settling() && status.serving_version.is_none_or(is_replaced);
     let loading = status.progress.as_ref().is_some_and(|progress| progress.state == VersionState::Loading);
-    let settled = orders.listing.is_some() && !loading && (!settling || status.serving_version.is_some());
+    let settled = orders.listing.is_some() && !loading && !settling;
     model.state.send_modify(|state| {
         // Failed loads and verdicts have log lines of their own.
         let told = |problem: &&Failure| {
@@ -138,8 +187,10 @@ fn publish(model: &Model, orders: &Orders, status: Status) {
         state.listed = listing.iter().flat_map(|it| &it.versions).map(|listed| listed.version).collect();
         state.status = status;
         // A resumed plan has no candidate to wait for, only its incumbents.
-        let resuming =
-            state.status.serving_version.is_some() && !state.report.ready && state.status.problems.is_empty();
+        let is_coming = |entry: &EntryReport| entry.failure.is_none() && entry.state != LoadState::Loaded;
+        let resuming = state.status.serving_version.is_some()
+            && !state.report.ready
+            && state.report.entries.iter().any(is_coming);
         if settled && !resuming {
             state.settled = orders.serial;
         }

@@ -7,6 +7,7 @@ mod controller;
 mod models_config;
 mod polling;
 mod saved_plan;
+mod start;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

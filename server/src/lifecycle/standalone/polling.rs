@@ -15,15 +15,16 @@ const STATIC_LOOKS: u32 = 30;
 
 pub(super) struct Scan {
     pub listings: Result<Listings, Failure>,
-    /// What the cache can serve, if the store has not answered since the process started.
+    /// What the cache can serve, if the store failed or looked empty when the process started.
     pub remembered: Listings,
 }
 
 impl Scan {
     pub async fn take(store: &Store, is_first: bool) -> Self {
         let listings = store.scan().await;
-        let remembered =
-            if is_first && listings.is_err() { store.remembered().await } else { Listings::new() };
+        let looks_empty =
+            listings.iter().flat_map(Listings::values).flatten().all(|it| it.versions.is_empty());
+        let remembered = if is_first && looks_empty { store.remembered().await } else { Listings::new() };
         Self { listings, remembered }
     }
 

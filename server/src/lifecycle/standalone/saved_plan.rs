@@ -1,29 +1,45 @@
-//! The last plan of a model that served. Starting afresh would serve the newest version, checked or not, so
-//! a model resumes from this after a mistyped source and, if it has `rollout`, after a restart.
+//! A model's last plan, in the cache folder, so that a successor knows what served and what was judged.
+//!
+//! ```text
+//! <cache dir>/plans/<model>/<source>.json
+//! ```
+//!
+//! The file lies outside the numbered slots, since a process that overlaps its predecessor gets another slot.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io;
 use std::path::{Path, PathBuf};
 
-use baton_rollout::{Intent, Plan, Reason, Source};
+use baton_rollout::{Basis, Intent, Plan, Record, Source};
 
-use crate::repository::state_file;
+use crate::lifecycle::file_name;
+use crate::repository::{Repository, state_file};
 
 pub(super) struct SavedPlan {
-    path: PathBuf,
+    /// Holds this model's plans.
+    folder: PathBuf,
+    /// The last plan in which something served.
     plan: Option<Plan>,
-    /// Whether the file holds `plan`, or should not exist. `None` until the first update.
-    in_file: Option<bool>,
+    /// The file that is known to hold `plan`.
+    written: Option<PathBuf>,
 }
 
 impl SavedPlan {
-    pub fn open(cache: &Path, model: &str, intent: &Intent) -> Self {
-        let path = cache.join("plans").join(crate::lifecycle::file_name(&[model]));
-        let mut plan = intent.rollout.as_ref().and_then(|_| state_file::read::<Plan>(&path));
-        if let Some(plan) = &mut plan {
-            // The crash markers bring a quarantine back for as long as it still applies.
-            plan.withdrawals.retain(|withdrawal| withdrawal.failure.reason == Reason::Withdrawn);
+    pub fn open(repository: &Repository, model: &str, source: &Source, intent: &Intent) -> Self {
+        // A server with nowhere to name a version checks nothing, so no other may take its word.
+        let kind = if intent.allow_breaking_changes { "unchecked" } else { "checked" };
+        let folder =
+            repository.shared_folder().join("plans").join(file_name(&[model, kind])).with_extension("");
+        let mut saved = Self { folder, plan: None, written: None };
+        saved.plan = state_file::read(&saved.path(source));
+        if saved.plan.is_none() && intent.rollout.is_some() {
+            saved.plan = saved.plan_for_another_source().or_else(|| plan_in_slots(repository, model));
         }
-        Self { path, plan, in_file: None }
+        if let Some(plan) = &mut saved.plan {
+            // The crash markers bring a quarantine back for as long as it still applies.
+            plan.record.withdrawals.retain(|withdrawal| withdrawal.is_verdict());
+        }
+        saved
     }
 
     /// The plan that follows `current` once the model's files are at `source`.
@@ -32,19 +48,61 @@ impl SavedPlan {
         Plan { number: next.number.max(current.number + 1), ..next }
     }
 
-    /// Leaves no stale file behind for a model that has no `rollout` now and may get one again.
-    pub fn update(&mut self, plan: &Plan, intent: &Intent) {
-        let wanted = intent.rollout.is_some();
-        let known = self.plan.as_ref().is_some_and(|saved| saved.number == plan.number);
-        if plan.stable().is_none() || (known && self.in_file == Some(wanted)) {
+    /// Writes the plan if it is new, or if its file has been deleted.
+    pub fn update(&mut self, plan: &Plan) {
+        let is_known = self.plan.as_ref().is_some_and(|saved| saved.number == plan.number);
+        if plan.stable().is_none() || (is_known && self.written.as_ref().is_none_or(|path| path.exists())) {
             return;
         }
-        self.plan = Some(plan.clone());
-        let had_file = self.in_file.replace(wanted) != Some(false);
-        if !wanted && had_file {
-            fs::remove_file(&self.path).ok();
-        } else if wanted && let Err(error) = state_file::write(&self.path, plan) {
-            tracing::warn!(model = plan.model, %error, "a restart would forget this rollout's verdicts");
+        let path = self.path(&plan.source);
+        let outcome = self.write(&path, plan);
+        if let Err(error) = &outcome {
+            tracing::warn!(model = plan.model, %error, "a restart would forget what serves and what was judged");
         }
+        (self.plan, self.written) = (Some(plan.clone()), outcome.is_ok().then_some(path));
     }
+
+    /// Keeps the verdicts that another process on this cache has written.
+    fn write(&self, path: &Path, plan: &Plan) -> io::Result<()> {
+        fs::create_dir_all(&self.folder)?;
+        let lock = File::open(&self.folder)?;
+        lock.lock()?;
+        let theirs = state_file::read::<Plan>(path).map(|plan| plan.record).unwrap_or_default();
+        let record = Record { namings: plan.record.namings.clone(), ..theirs.merged(&plan.record) };
+        state_file::write(path, &Plan { record, ..plan.clone() })
+    }
+
+    /// The endpoint is left out, since one store can have several names.
+    fn path(&self, source: &Source) -> PathBuf {
+        self.folder.join(file_name(&[source.uri.trim_end_matches('/')]))
+    }
+
+    /// The model may have moved. One that never had a `rollout` is more likely a namesake.
+    fn plan_for_another_source(&self) -> Option<Plan> {
+        let files = fs::read_dir(&self.folder).into_iter().flatten().flatten().map(|file| file.path());
+        let was_checked = |record: &Record| {
+            !record.withdrawals.is_empty() || record.passes.iter().any(|pass| pass.basis != Basis::Served)
+        };
+        by_age(files).into_iter().rfind(|plan| was_checked(&plan.record))
+    }
+}
+
+/// The first release kept a plan in each slot, and only for a model with `rollout`.
+fn plan_in_slots(repository: &Repository, model: &str) -> Option<Plan> {
+    let mut plans = by_age(repository.slots().map(|slot| slot.join("plans").join(file_name(&[model]))));
+    let mut newest = plans.pop()?;
+    for older in plans {
+        let serves = |digest: &String| newest.serving().any(|entry| entry.digest.as_ref() == Some(digest));
+        let mut withdrawals = older.record.withdrawals;
+        withdrawals.retain(|withdrawal| !serves(&withdrawal.digest));
+        newest.record = Record { withdrawals, ..Record::default() }.merged(&newest.record);
+    }
+    Some(newest)
+}
+
+/// The plans that can be read, oldest first.
+fn by_age(files: impl Iterator<Item = PathBuf>) -> Vec<Plan> {
+    let mut files = Vec::from_iter(files);
+    files.sort_by_cached_key(|path| path.metadata().and_then(|metadata| metadata.modified()).ok());
+    files.iter().filter_map(|path| state_file::read(path)).collect()
 }

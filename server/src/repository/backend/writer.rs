@@ -1,4 +1,4 @@
-//! Writing to a source, which only `baton push` does.
+//! Writing to a source, which only `baton push` and `source.writeHistory` do.
 
 use std::io::{self, ErrorKind};
 use std::path::Path;
@@ -54,6 +54,11 @@ impl<'a> Writer<'a> {
             Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
             Err(error) => Err(self.backend.explain("write", key, errors::explain(&error))),
         }
+    }
+
+    pub async fn replace(&self, key: &str, text: String) -> Result<(), Failure> {
+        let written = self.client.put(&cloud::join(&self.root, key)?, text.into()).await;
+        written.map(drop).map_err(|error| self.backend.explain("write", key, errors::explain(&error)))
     }
 
     /// `stop` never abandons the request that makes the file appear, which could land after a deletion.

@@ -50,6 +50,10 @@ impl Index {
         self.entries.entry(owner.clone()).or_default()
     }
 
+    pub fn retain(&mut self, keep: impl Fn(&Entry) -> bool) {
+        self.entries.values_mut().for_each(|entries| entries.retain(&keep));
+    }
+
     pub fn bytes(&self) -> u64 {
         self.entries.values().flatten().map(|entry| entry.bytes).sum()
     }

@@ -1,21 +1,23 @@
 //! Private copies of versions on disk, within a quota.
 //!
 //! ```text
-//! <cache dir>/<slot>/lock                     held by the one process that uses this slot
-//!                    listings/<source>.json
+//! <cache dir>/listings/<source>.json
+//!             <slot>/lock                     held by the one process that uses this slot
 //!                    versions/<random>/files/
 //!                                      record.json    written last: without it the entry is rubbish
 //! ```
+//!
+//! The folder may be deleted at any time. What is loaded goes on serving, and the next download makes it again.
 
 mod index;
 mod record;
+mod slots;
 
 use std::collections::BTreeMap;
-use std::fs::{self, DirBuilder, File, TryLockError};
+use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
 use baton_rollout::{Failure, Listing, Reason, Version};
@@ -26,6 +28,7 @@ use tempfile::TempDir;
 use self::index::{Entry, Index};
 pub use self::record::Owner;
 use self::record::{Copy, Record};
+use self::slots::Neighbours;
 use super::backend::Object;
 use super::manifest::Checksum;
 use super::metrics::METRICS;
@@ -33,15 +36,33 @@ use super::survey::{Upload, hint};
 use super::{blocking, disk_failure, state_file};
 
 pub struct Cache {
+    base: PathBuf,
+    /// This process's slot.
     folder: PathBuf,
     quota: u64,
     index: Mutex<Index>,
-    _lock: File,
+    /// As they were when first needed. A predecessor that overlapped this process left its copies there.
+    neighbours: OnceLock<Neighbours>,
+    lock: Mutex<File>,
+}
+
+/// Keeps a copy from being evicted.
+pub struct Kept {
+    _folder: Arc<PathBuf>,
 }
 
 pub enum Wanted {
     Digest(String),
     Fingerprint(String),
+}
+
+impl Wanted {
+    fn is(&self, record: &Record) -> bool {
+        match self {
+            Self::Digest(digest) => record.digest() == *digest,
+            Self::Fingerprint(fingerprint) => record.fingerprint == *fingerprint,
+        }
+    }
 }
 
 /// A version's files, which stay for as long as this does.
@@ -103,7 +124,8 @@ impl Cache {
     /// Takes the first slot under `base` that no running process holds. Blocks.
     pub fn open(base: &Path, quota: u64) -> Result<Self, Failure> {
         let open = || {
-            let (folder, lock) = claim_slot(&std::path::absolute(base)?)?;
+            let base = std::path::absolute(base)?;
+            let (folder, lock) = slots::claim_first(&base)?;
             let mut index = Index::default();
             for entry in fs::read_dir(folder.join("versions"))? {
                 let path = entry?.path();
@@ -116,7 +138,8 @@ impl Cache {
                 }
             }
             METRICS.cache_bytes.set(index.bytes() as i64);
-            io::Result::Ok(Self { folder, quota, index: Mutex::new(index), _lock: lock })
+            let (index, lock) = (Mutex::new(index), Mutex::new(lock));
+            io::Result::Ok(Self { base, folder, quota, index, neighbours: OnceLock::new(), lock })
         };
         open().map_err(|error| {
             let message = format!("cannot use {} as the cache: {error}; set --cache-dir", base.display());
@@ -128,23 +151,78 @@ impl Cache {
         &self.folder
     }
 
-    pub fn holds(&self, owner: &Owner, version: Version, fingerprint: &str) -> bool {
-        let mut index = self.index.lock();
-        index.of(owner).iter().any(|it| it.record.version == version && it.record.fingerprint == fingerprint)
+    pub fn base(&self) -> &Path {
+        &self.base
     }
 
-    /// What an earlier process left is hashed before its first use, and dropped if it is damaged.
+    pub fn slots(&self) -> impl Iterator<Item = PathBuf> {
+        slots::all(&self.base)
+    }
+
+    /// The number and the fingerprint of each copy that can be had without the store. Blocks.
+    pub fn copies(&self, owner: &Owner) -> Vec<(Version, String)> {
+        let name = |record: &Record| (record.version, record.fingerprint.clone());
+        let mut copies = Vec::from_iter(self.neighbours(owner).iter().map(|(record, _)| name(record)));
+        copies.extend(self.index.lock().of(owner).iter().map(|entry| name(&entry.record)));
+        copies
+    }
+
+    pub fn keep(&self, owner: &Owner, version: Version, digest: &str) -> Option<Kept> {
+        let mut index = self.index.lock();
+        let entry = index.of(owner).iter().find(|it| it.record.version == version && it.digest == digest)?;
+        Some(Kept { _folder: entry.folder.clone() })
+    }
+
+    fn neighbours(&self, owner: &Owner) -> &[(Record, PathBuf)] {
+        let all = self.neighbours.get_or_init(|| slots::neighbours(&self.base, &self.folder));
+        all.get(owner).map_or(&[], Vec::as_slice)
+    }
+
+    /// Makes the slot again if it has been deleted, and forgets the copies that went with it.
+    fn repair(&self, owner: &Owner) -> io::Result<()> {
+        let is_whole = self.folder.join("lock").exists() && self.folder.join("versions").exists();
+        if !is_whole {
+            tracing::warn!(folder = %self.folder.display(), "the cache was deleted; making it again");
+            if let Some(lock) = slots::claim(&self.folder)? {
+                *self.lock.lock() = lock;
+            }
+        }
+        let is_there = |entry: &Entry| Record::exists(&entry.folder);
+        self.update(|index| if is_whole { index.of(owner).retain(is_there) } else { index.retain(is_there) });
+        Ok(())
+    }
+
+    /// Links another slot's copy into this one, unless this one has it. It is not yet verified.
+    fn borrow(&self, owner: &Owner, is_wanted: impl Fn(&Record) -> bool) -> Option<()> {
+        if self.index.lock().of(owner).iter().any(|entry| is_wanted(&entry.record)) {
+            return None;
+        }
+        let (record, original) = self.neighbours(owner).iter().find(|(record, _)| is_wanted(record))?;
+        let _reservation = self.reserve(owner, record.bytes()).ok()?;
+        let folder = TempDir::with_prefix_in("", self.folder.join("versions")).ok()?;
+        for name in record.files.keys() {
+            let link = folder.path().join("files").join(name);
+            fs::create_dir_all(link.parent()?).ok()?;
+            fs::hard_link(original.join("files").join(name), link).ok()?;
+        }
+        record.write(folder.path()).ok()?;
+        let entry = Entry::new(record.clone(), folder.keep(), SystemTime::now(), false);
+        self.update(|index| index.of(owner).push(entry));
+        Some(())
+    }
+
+    /// What another process left is hashed before its first use, and dropped if it is damaged.
     pub async fn find(self: &Arc<Self>, owner: &Owner, version: Version, wanted: Wanted) -> Option<Held> {
-        let is_wanted = |entry: &Entry| match &wanted {
-            Wanted::Digest(digest) => entry.digest == *digest,
-            Wanted::Fingerprint(fingerprint) => entry.record.fingerprint == *fingerprint,
+        let (this, owner) = (self.clone(), owner.clone());
+        let look = move || {
+            let is_wanted = |record: &Record| record.version == version && wanted.is(record);
+            this.repair(&owner).ok()?;
+            this.borrow(&owner, is_wanted);
+            let mut index = this.index.lock();
+            let entry = index.of(&owner).iter_mut().find(|entry| is_wanted(&entry.record))?;
+            Some((Held::new(entry), (!entry.verified).then(|| entry.record.clone())))
         };
-        let (held, unverified) = {
-            let mut index = self.index.lock();
-            let entry =
-                index.of(owner).iter_mut().find(|it| it.record.version == version && is_wanted(it))?;
-            (Held::new(entry), (!entry.verified).then(|| entry.record.clone()))
-        };
+        let (held, unverified) = blocking(move || Ok(look())).await.ok()??;
         if let Some(record) = unverified {
             let (this, folder) = (self.clone(), held.folder.clone());
             blocking(move || Ok(this.verify(&record, &folder))).await.ok().filter(|is_sound| *is_sound)?;
@@ -180,6 +258,7 @@ impl Cache {
         let record =
             Record { owner, version, fingerprint: upload.fingerprint.clone(), files: BTreeMap::new() };
         blocking(move || {
+            this.repair(&record.owner).map_err(disk_failure)?;
             let reservation = this.reserve(&record.owner, files.values().map(|object| object.size).sum())?;
             let folder = TempDir::with_prefix_in("", this.folder.join("versions")).map_err(disk_failure)?;
             let mut staged = Staged { folder, record, _reservation: reservation };
@@ -272,32 +351,21 @@ impl Cache {
 
     /// Empty if none were saved or they cannot be read. Blocks.
     pub fn recall_listings(&self, source: &str) -> BTreeMap<String, Listing> {
-        state_file::read(&self.listings_file(source)).unwrap_or_default()
+        // The first release kept them in the slots.
+        let older = self.slots().map(|slot| slot.join(format!("listings/{source}.json")));
+        let mut files = std::iter::once(self.listings_file(source)).chain(older);
+        files.find_map(|file| state_file::read(&file)).unwrap_or_default()
     }
 
     fn listings_file(&self, source: &str) -> PathBuf {
-        self.folder.join(format!("listings/{source}.json"))
-    }
-}
-
-fn claim_slot(base: &Path) -> io::Result<(PathBuf, File)> {
-    let mut slot = 0_u32;
-    loop {
-        let folder = base.join(slot.to_string());
-        for part in ["versions", "listings"] {
-            DirBuilder::new().recursive(true).mode(0o700).create(folder.join(part))?;
-        }
-        let lock = File::create(folder.join("lock"))?;
-        match lock.try_lock() {
-            Ok(()) => return Ok((folder, lock)),
-            Err(TryLockError::WouldBlock) => slot += 1,
-            Err(TryLockError::Error(error)) => return Err(error),
-        }
+        self.base.join(format!("listings/{source}.json"))
     }
 }
 
 fn delete(folder: &Path) {
-    if let Err(error) = fs::remove_dir_all(folder) {
+    if let Err(error) = fs::remove_dir_all(folder)
+        && error.kind() != io::ErrorKind::NotFound
+    {
         tracing::warn!(folder = %folder.display(), %error, "cannot delete from the cache");
     }
 }

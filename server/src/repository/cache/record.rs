@@ -37,6 +37,10 @@ impl Record {
         state_file::read(&entry.join(FILE))
     }
 
+    pub fn exists(entry: &Path) -> bool {
+        entry.join(FILE).exists()
+    }
+
     pub fn write(&self, entry: &Path) -> io::Result<()> {
         state_file::write(&entry.join(FILE), self)
     }
