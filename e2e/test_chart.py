@@ -92,4 +92,5 @@ def test_the_operator_exports_what_the_alerts_read(namespace, deploy):
     for condition, value in {"Ready": 0, "Degraded": 1}.items():
         probe = partial(operator.series, leader, "model_condition", condition=condition, **labels)
         model.wait(lambda probe=probe, value=value: probe() == [value], f"{condition} = {value}")
+    assert operator.series(leader, "rollout_overdue", **labels) == [0]
     assert operator.metric(leader, "leader") == 1

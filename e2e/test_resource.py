@@ -43,6 +43,10 @@ def dry_run(name="m", **spec):
         ({"swap": "ResourcePreserving", "rollout": {}}, "use swap: AvailabilityPreserving"),
         ({"rollout": {"canary": {"steps": [50, 10]}}}, "rising order"),
         ({"rollout": {"canary": {"steps": [10, 10]}}}, "rising order"),
+        ({"rollout": {"deadline": "0s"}}, "more than 0s"),
+        ({"versions": {"digests": {"v7": "9f2c41d0"}}}, "version numbers as the keys"),
+        ({"versions": {"digests": {"7": "9f2c"}}}, "should match"),
+        ({"runtime": {"precision": "BF16"}}, "BF16 needs engine: OpenVino"),
         ({"replicas": -1}, "greater than or equal to 0"),
     ],
 )

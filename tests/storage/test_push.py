@@ -193,3 +193,47 @@ def test_an_interrupted_push_leaves_nothing_here_or_there(
     assert not list((tmp_path / "private").iterdir())
     assert "Contents" not in s3.client.list_objects_v2(Bucket=s3.bucket)
     assert any(sent.method == "DELETE" and "uploadId" in sent.path for sent in proxy.requests)
+
+
+FOUR_CLASSES = {
+    "labels.txt": "a\nb\nc\nd\n",
+    "config.json": json.dumps({"id2label": dict(enumerate("abcd"))}),
+}
+
+
+def push_bare(folder, tmp_path, *flags):
+    (tmp_path / "net.onnx").write_bytes(models.times(2).SerializeToString())
+    return baton("push", tmp_path / "net.onnx", folder.root / "m", *flags)
+
+
+@pytest.mark.parametrize("name", FOUR_CLASSES)
+def test_a_bare_file_keeps_the_labels_of_the_version_before(serve, folder, tmp_path, name):
+    folder.publish(1)
+    folder.put(f"m/1/{name}", FOUR_CLASSES[name])
+    assert "has those of version 1" in push_bare(folder, tmp_path).stdout
+    pushed = json.loads(push_bare(folder, tmp_path, "--json").stdout)
+    assert (pushed["labelsFrom"], pushed["files"]) == (2, [name, "net.onnx"])
+    server = serve(folder.uri)
+    assert (server.versions("m"), top_label(server)) == ([3], "a")
+    assert server.report()["models"]["m"]["entries"][0]["digest"] == pushed["digest"]
+
+
+@pytest.mark.parametrize(
+    ("files", "why"),
+    [
+        ({"labels.txt": "a\nb\n"}, "no output has 2 classes"),
+        (
+            {"config.pbtxt": 'output { name: "y" label_filename: "y.txt" }', "y.txt": "a\n"},
+            "they belong to its config.pbtxt",
+        ),
+    ],
+)
+def test_labels_that_cannot_be_kept_are_dropped_only_on_request(folder, tmp_path, files, why):
+    folder.publish(1)
+    for name, content in files.items():
+        folder.put(f"m/1/{name}", content)
+    refused = push_bare(folder, tmp_path)
+    assert (refused.returncode, why in refused.stderr) == (1, True), refused.stderr
+    assert not (folder.root / "m/2").exists()
+    assert push_bare(folder, tmp_path, "--no-labels").returncode == 0
+    assert sorted(os.listdir(folder.root / "m/2")) == [MANIFEST, "net.onnx"]
