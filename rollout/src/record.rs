@@ -159,19 +159,15 @@ impl Record {
     }
 }
 
-/// Of two that are the same and as old, `right`'s is kept.
+/// Of two that are the same and as old, `left`'s is kept, so that merging the same records again changes nothing.
 fn latest<T: Clone>(left: &[T], right: &[T], at: fn(&T) -> Timestamp, same: fn(&T, &T) -> bool) -> Vec<T> {
     let mut all = [left, right].concat();
     all.sort_by_key(at);
     let mut kept: Vec<T> = Vec::new();
     for item in all {
-        match kept.iter().position(|earlier| same(earlier, &item)) {
-            // It keeps its place, so that merging the same records again changes nothing.
-            Some(index) if at(&kept[index]) == at(&item) => kept[index] = item,
-            earlier => {
-                earlier.map(|index| kept.remove(index));
-                kept.push(item);
-            }
+        if !kept.iter().any(|earlier| same(earlier, &item) && at(earlier) == at(&item)) {
+            kept.retain(|earlier| !same(earlier, &item));
+            kept.push(item);
         }
     }
     keep_newest(&mut kept);

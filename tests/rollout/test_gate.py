@@ -108,7 +108,7 @@ def test_a_detour_through_traffic_and_a_restart_erase_no_withdrawal(hold_back, s
     config.set(m={"rollout": SHADOW})
     server = start()
     wait_for_state(server, 2, "Withdrawn")
-    assert answer(server) == (1, 1)
+    assert (answer(server), server.metric("baton_loads_total")) == ((1, 1), 1)
 
 
 @pytest.mark.parametrize("swap", ["AvailabilityPreserving", "ResourcePreserving"])

@@ -6,6 +6,8 @@ use super::admin::AskError;
 
 /// Fingerprints are stored in the plan as they come.
 const MAX_FINGERPRINT_BYTES: usize = 128;
+/// So is a history's record. The fullest that Baton writes is well under this.
+const MAX_RECORD_BYTES: usize = 512 << 10;
 
 /// Refuses the report of another model's pod that has taken over an address.
 pub fn report(report: Report, model: &str) -> Result<Report, AskError> {
@@ -17,6 +19,9 @@ pub fn report(report: Report, model: &str) -> Result<Report, AskError> {
 pub fn listing(listing: Result<Listing, Failure>) -> Result<Result<Listing, Failure>, AskError> {
     let versions = listing.as_ref().map_or(&[][..], |listing| &listing.versions);
     let fits = versions.iter().all(|listed| listed.fingerprint.len() <= MAX_FINGERPRINT_BYTES);
+    let mut records =
+        listing.iter().flat_map(|listing| &listing.history).map(|it| serde_json::to_vec(&it.record));
+    let fits = fits && records.all(|record| record.is_ok_and(|bytes| bytes.len() <= MAX_RECORD_BYTES));
     fits.then_some(listing).ok_or(AskError::Malformed)
 }
 
@@ -41,5 +46,18 @@ mod tests {
         };
         assert!(with(MAX_FINGERPRINT_BYTES).is_ok());
         assert_eq!(with(MAX_FINGERPRINT_BYTES + 1), Err(AskError::Malformed));
+    }
+
+    #[test]
+    fn nor_can_a_history() {
+        let with = |bytes| {
+            let pass = serde_json::json!({"version": 1, "digest": "d".repeat(bytes), "basis": "Checked"});
+            listing(Ok(serde_json::from_value(
+                serde_json::json!({"history": {"record": {"passes": [pass]}}}),
+            )
+            .unwrap()))
+        };
+        assert!(with(64).is_ok());
+        assert_eq!(with(MAX_RECORD_BYTES), Err(AskError::Malformed));
     }
 }

@@ -6,8 +6,8 @@ use super::{Round, Selection};
 use crate::{Entry, EventKind, Intent, Plan, Share, Stage, Swap, Version};
 
 impl Round<'_> {
-    /// If the user goes back while nothing serves, replicas must not wake on the versions that were left.
-    /// They start afresh from the record instead.
+    /// If the user goes back while nothing serves, replicas must not wake on the versions that were left, nor
+    /// on a withdrawn one once `rollout` is back. They start afresh from the record instead.
     pub(super) fn abandon_routes_left_behind(&mut self) {
         let Intent { versions, traffic, .. } = self.intent;
         let routes = &self.plan.routes;
@@ -21,8 +21,12 @@ impl Round<'_> {
                 .labels
                 .iter()
                 .any(|(label, routed)| is_left(*routed, versions.labels.get(label).copied()));
+        let is_withdrawn = self.intent.rollout.is_some()
+            && self.plan.stable().map(Entry::subject).is_some_and(|stable| {
+                self.gate().is_withdrawn(stable) && self.gate().clearance(stable).is_none()
+            });
         let is_asleep = !self.fleet.any_ready() && self.plan.serving().all(|it| self.fleet.loaded(it) == 0);
-        if goes_back && is_asleep {
+        if (goes_back || is_withdrawn) && is_asleep {
             self.plan.record = self.plan.record_with_default();
             (self.plan.entries, self.plan.routes) = Default::default();
         }

@@ -68,7 +68,7 @@ impl SavedPlan {
         let lock = File::open(&self.folder)?;
         lock.lock()?;
         let theirs = state_file::read::<Plan>(path).map(|plan| plan.record).unwrap_or_default();
-        let record = Record { namings: plan.record.namings.clone(), ..theirs.merged(&plan.record) };
+        let record = Record { namings: plan.record.namings.clone(), ..plan.record.merged(&theirs) };
         state_file::write(path, &Plan { record, ..plan.clone() })
     }
 
@@ -95,7 +95,7 @@ fn plan_in_slots(repository: &Repository, model: &str) -> Option<Plan> {
         let serves = |digest: &String| newest.serving().any(|entry| entry.digest.as_ref() == Some(digest));
         let mut withdrawals = older.record.withdrawals;
         withdrawals.retain(|withdrawal| !serves(&withdrawal.digest));
-        newest.record = Record { withdrawals, ..Record::default() }.merged(&newest.record);
+        newest.record = newest.record.merged(&Record { withdrawals, ..Record::default() });
     }
     Some(newest)
 }
