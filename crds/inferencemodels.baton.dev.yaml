@@ -1374,8 +1374,9 @@ spec:
                   batching:
                     default: Auto
                     description: >-
-                      Auto (the default) merges waiting requests when the model's rows do not affect
-                      each other. With Never, each request runs alone.
+                      Auto (the default) merges waiting requests when the graph proves that its rows
+                      do not affect each other. With Never, requests share no run, though a large one
+                      is still split.
                     enum:
                     - Auto
                     - Never

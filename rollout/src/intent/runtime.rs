@@ -9,8 +9,8 @@ use crate::Span;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Runtime {
-    /// Auto (the default) merges waiting requests when the model's rows do not affect each other. With
-    /// Never, each request runs alone.
+    /// Auto (the default) merges waiting requests when the graph proves that its rows do not affect each
+    /// other. With Never, requests share no run, though a large one is still split.
     #[serde(default)]
     pub batching: Batching,
     /// The most rows in one merged run.

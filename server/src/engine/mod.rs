@@ -124,7 +124,7 @@ impl Engines {
                 (openvino::open(path, parsed, &mut graph, settings)?, Some(settings.streams), Scratch::Kept)
             }
             (Engine::OnnxRuntime, Precision::Bf16, _) | (Engine::OpenVino, _, Device::Cuda) => {
-                let message = "BF16 needs engine: OpenVino, and CUDA needs engine: OnnxRuntime";
+                let message = runtime.breach().map_or_else(|| runtime.name(), |breach| breach.to_string());
                 return Err(Failure::new(Reason::InvalidSpec, message));
             }
         };

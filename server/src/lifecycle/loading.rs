@@ -66,8 +66,8 @@ impl Loading {
         }
     }
 
-    pub fn memory_limit(&self) -> Option<u64> {
-        Some(self.memory.budget.memory_limit())
+    pub fn memory_limit(&self) -> u64 {
+        self.memory.budget.memory_limit()
     }
 
     pub async fn fetch(&self, store: &Store, model: &str, entry: &Entry) -> Result<Bundle, Failure> {

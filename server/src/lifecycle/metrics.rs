@@ -14,7 +14,7 @@ use crate::telemetry::{metrics, resources};
 
 const FAMILIES: [(&str, MetricType, &str); 18] = [
     ("memory_bytes", Gauge, "The process's memory, less file pages that the kernel can drop."),
-    ("memory_limit_bytes", Gauge, "The limit that loads are admitted under, if there is one."),
+    ("memory_limit_bytes", Gauge, "The limit that loads are admitted under."),
     ("model_ready", Gauge, "1 if the model answers requests."),
     ("model_problem", Gauge, "Problems that the model has now, by reason."),
     ("version_state", Gauge, "Copies of the version in each state."),
@@ -33,13 +33,13 @@ const FAMILIES: [(&str, MetricType, &str); 18] = [
     ("trial_dropped", Gauge, "Shadow copies dropped under load in the current step."),
 ];
 
-pub(super) fn register(catalog: Catalog, memory_limit: Option<u64>) {
+pub(super) fn register(catalog: Catalog, memory_limit: u64) {
     metrics::register_collector(Series { catalog, memory_limit });
 }
 
 struct Series {
     catalog: Catalog,
-    memory_limit: Option<u64>,
+    memory_limit: u64,
 }
 
 type Labels = Vec<(&'static str, String)>;
@@ -107,9 +107,7 @@ impl Collector for Series {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
         let mut samples = Samples::default();
         samples.add("memory_bytes", Vec::new(), resources::memory_in_use() as f64);
-        if let Some(limit) = self.memory_limit {
-            samples.add("memory_limit_bytes", Vec::new(), limit as f64);
-        }
+        samples.add("memory_limit_bytes", Vec::new(), self.memory_limit as f64);
         self.catalog.models().iter().for_each(|model| samples.add_model(model));
         for (name, kind, help) in FAMILIES {
             let mut family = encoder.encode_descriptor(name, help, None, kind)?;

@@ -45,13 +45,13 @@ pub struct CheckOptions {
     #[command(flatten)]
     pub output: Output,
     /// The library that runs the model
-    #[arg(long, env = "BATON_ENGINE", default_value = "OnnxRuntime", ignore_case = true, value_parser = setting::<Engine>(["OnnxRuntime", "OpenVino"]), help_heading = "Runtime")]
+    #[arg(long, env = "BATON_ENGINE", default_value = Engine::default().name(), ignore_case = true, value_parser = setting::<Engine>(|it| it.engine.name()), help_heading = "Runtime")]
     engine: Engine,
     /// What it computes in
-    #[arg(long, env = "BATON_PRECISION", default_value = "FP32", ignore_case = true, value_parser = setting::<Precision>(["FP32", "BF16"]), help_heading = "Runtime")]
+    #[arg(long, env = "BATON_PRECISION", default_value = Precision::default().name(), ignore_case = true, value_parser = setting::<Precision>(|it| it.precision.name()), help_heading = "Runtime")]
     precision: Precision,
     /// Where it runs
-    #[arg(long, env = "BATON_DEVICE", default_value = "CPU", ignore_case = true, value_parser = setting::<Device>(["CPU", "CUDA"]), help_heading = "Runtime")]
+    #[arg(long, env = "BATON_DEVICE", default_value = Device::default().name(), ignore_case = true, value_parser = setting::<Device>(|it| it.device.name()), help_heading = "Runtime")]
     device: Device,
     /// Run the samples on each other engine and precision for CPUs too, and say which to use
     #[arg(long, help_heading = "Comparing")]
@@ -217,10 +217,11 @@ fn samples(servable: &Servable, given: &[Argument]) -> Result<Vec<Request>, Erro
 
 /// A runtime setting. `names` are its values as a resource spells them.
 fn setting<T: DeserializeOwned + Clone + Send + Sync + 'static>(
-    names: [&'static str; 2],
+    name: fn(&Runtime) -> &'static str,
 ) -> impl TypedValueParser<Value = T> {
-    PossibleValuesParser::new(names).try_map(move |typed| {
-        serde_json::from_value(names.into_iter().find(|name| name.eq_ignore_ascii_case(&typed)).into())
+    let names = Runtime::choices(Runtime::supported(), name);
+    PossibleValuesParser::new(names.clone()).try_map(move |typed| {
+        serde_json::from_value(names.iter().copied().find(|name| name.eq_ignore_ascii_case(&typed)).into())
     })
 }
 

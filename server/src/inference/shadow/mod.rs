@@ -69,9 +69,9 @@ impl Witness {
                 self.count(Tally::record_error)
             }
             // The mistake is the caller's only if the stable version refuses the request too.
-            (Role::Canary, Some(ErrorKind::Invalid), None, Some(request)) => {
+            (Role::Canary, Some(ErrorKind::Invalid | ErrorKind::TooLarge), None, Some(request)) => {
                 later(scheduler, comparison, |comparison| {
-                    if attempt(&comparison.stable, request).is_some() {
+                    if attempt(&comparison.stable, request).is_ok() {
                         comparison.evidence.lock().candidate.record_error();
                     }
                 })
@@ -129,23 +129,27 @@ fn later(
     });
 }
 
-fn attempt(servable: &Servable, request: Request) -> Option<Run> {
-    let bound = bind::bind(servable, request).ok()?;
-    let Done { outputs, computed, rows, .. } = servable.runner.run_blocking(&bound.work).ok()?;
-    Some(Run { selections: bound.selections.into_vec(), outputs, computed, rows })
+fn attempt(servable: &Servable, request: Request) -> Result<Run, Error> {
+    let bound = bind::bind(servable, request)?;
+    let Done { outputs, computed, rows, .. } = servable.runner.run_blocking(&bound.work)?;
+    Ok(Run { selections: bound.selections.into_vec(), outputs, computed, rows })
 }
 
 fn shadow(comparison: &Comparison, request: Request, stable: &Run) {
     let Step::Shadow { outputs: rules, .. } = &comparison.step else { return };
     let expected = stable.named(&comparison.stable);
-    let candidate = attempt(&comparison.candidate, request.clone());
+    let candidate = match attempt(&comparison.candidate, request.clone()) {
+        // Other work holds the memory just now, which says nothing of the candidate.
+        Err(error) if error.kind == ErrorKind::Overloaded => return comparison.evidence.lock().dropped += 1,
+        outcome => outcome.ok(),
+    };
     let found = candidate.as_ref().map(|run| run.named(&comparison.candidate));
     let verdict = compare(&expected, found.as_deref().unwrap_or_default(), rules);
     // The copy ran alone, so a run that the stable version shared with other requests is no measure of it.
     let wants_timing = comparison.evidence.lock().wants_timing();
     let stable_time = match &candidate {
         Some(copy) if copy.rows == stable.rows => Some(stable.computed),
-        Some(_) if wants_timing => attempt(&comparison.stable, request).map(|alone| alone.computed),
+        Some(_) if wants_timing => attempt(&comparison.stable, request).ok().map(|alone| alone.computed),
         _ => None,
     };
 

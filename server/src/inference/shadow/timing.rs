@@ -41,6 +41,14 @@ async fn time_both(comparison: &Comparison, request: &Request) -> Option<[Durati
 /// It waits its turn like any request, so that a server which is never idle still comes to a verdict.
 async fn time(servable: &Servable, request: Request) -> Option<Duration> {
     let (mut work, now) = (bind::bind(servable, request).ok()?.work, Instant::now());
-    (work.rows, work.deadline) = (None, Some(now + LONGEST_RUN));
-    Some(servable.runner.run(work, now).await.ok()?.computed)
+    work.deadline = Some(now + LONGEST_RUN);
+    // Work with no rows shares no run, but neither can it be split, which a large request may need.
+    if let Some(rows) = work.rows.filter(|rows| *rows > 1) {
+        let done = servable.runner.run(work.clone(), now).await.ok()?;
+        if done.rows == rows {
+            return Some(done.computed);
+        }
+    }
+    work.rows = None;
+    Some(servable.runner.run(work, Instant::now()).await.ok()?.computed)
 }
