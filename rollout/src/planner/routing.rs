@@ -112,7 +112,7 @@ fn default_route(plan: &Plan, intent: &Intent, selection: &Selection) -> Vec<Sha
             return loaded;
         }
     }
-    let previous = last.and_then(|_| plan.routes.main_version());
+    let previous = plan.stable().map(|stable| stable.version);
     // This is the one place where a version becomes the default, so the record has the last word here.
     let may_lead = |version: &Version| {
         let is_cleared = |entry: &Entry| intent.rollout.is_none() || selection.basis(&entry.id).is_some();

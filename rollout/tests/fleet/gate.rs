@@ -171,6 +171,19 @@ fn a_detour_through_traffic_erases_no_withdrawal() {
 }
 
 #[test]
+fn a_withdrawn_default_serves_on_while_nothing_may_take_its_place() {
+    let mut world = holding_back(Wrong);
+    world.publish(3, Good);
+    world.storage.versions.remove(&1);
+    let traffic = split(&[(2, 80), (3, 20)]);
+    let gated = std::mem::replace(&mut world.intent, Intent { traffic, ..Intent::default() });
+    world.settle();
+    world.intent = gated;
+    world.settle();
+    assert_eq!((world.default_version(), world.state(3)), (Some(2), Some(AwaitingApproval)));
+}
+
+#[test]
 fn a_restart_lets_no_blocked_version_through() {
     for intent in [Intent::default(), resource_preserving()] {
         let mut world = World::serving(1, intent, &[1]);

@@ -289,7 +289,8 @@ impl World {
         let ready = || self.pods.iter().filter(|pod| pod.in_service);
         assert!(
             total == 100 || last.routes.default.is_empty() || ready().count() == 0,
-            "a served model lost its route"
+            "a served model lost its route under {:#?}\n{last:#?}\n{next:#?}",
+            self.intent
         );
         for entry in next.serving().filter(|entry| last.serving().all(|old| old.id != entry.id)) {
             assert!(self.pods.iter().any(|pod| pod.memory.contains_key(&entry.id)), "promoted with no load");
