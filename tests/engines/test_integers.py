@@ -3,6 +3,7 @@
 import numpy as np
 import onnxruntime
 import pytest
+from onnxruntime.quantization import quantize_dynamic
 
 from harness import Refused, models
 from harness.config import status, wait_for_state
@@ -30,6 +31,7 @@ def test_a_graph_that_it_cannot_be_trusted_with_is_refused_at_load(start):
         "double": (graph("d = Cast<to = 11>(x) y = Cast<to = 7>(d)"), "'d' is FP64"),
         "unbounded": (graph("f = Cast<to = 1>(x) e = Exp(f) y = Cast<to = 7>(e)"), "any number"),
         "mean": (graph("all = ReduceSum(x) y = Div(all, three)"), "from a reduction"),
+        "no-shape": (graph("y, a, b, c = Unique(x)"), "the size of what its Unique gives"),
         "any-size": (graph("y = Expand(three, x)"), "set the size of its Expand"),
     }
     server = start(OPENVINO, {"ready": False}, **{name: it[0] for name, it in refused.items()})
@@ -89,3 +91,35 @@ def test_random_integer_graphs_are_exact_or_refused(start):
                     )
                     answered += 1
     assert answered > 400
+
+
+def test_places_that_the_graph_finds_for_itself_are_trusted(start):
+    model = models.parse(
+        """g (float[1, n, 4] boxes, float[1, 1, n] scores) => (float[1, k, 4] y, float[m] sure) {
+            kept = NonMaxSuppression(boxes, scores, three, half)
+            places = Gather<axis = 1>(kept, two)
+            y = Gather<axis = 1>(boxes, places)
+            high = Greater(scores, half) found = NonZero(high) coordinates = Transpose(found)
+            sure = GatherND(scores, coordinates)
+        }""",
+        three=np.int64([3]),
+        two=np.int64(2),
+        half=np.float32(0.5),
+    )
+    random = np.random.default_rng(0)
+    inputs = {
+        "boxes": np.sort(random.random((1, 500, 4), np.float32)),
+        "scores": random.random((1, 1, 500), np.float32),
+    }
+    found = start(OPENVINO, m=model).client().infer("m", inputs).outputs.values()
+    wanted = onnxruntime.InferenceSession(model.SerializeToString()).run(None, inputs)
+    assert [it.tolist() for it in found] == [it.tolist() for it in wanted]
+
+
+def test_a_dynamically_quantised_model_loads(start, tmp_path):
+    graph = "g (float[n, 1536] x) => (float[n, 2] y) { y = MatMul(x, w) }"
+    quantize_dynamic(models.parse(graph, w=np.ones((1536, 2), np.float32)), tmp_path / "int8.onnx")
+    client = start(OPENVINO, m=(tmp_path / "int8.onnx").read_bytes()).client()
+    np.testing.assert_allclose(
+        client.infer("m", {"x": np.ones((1, 1536), np.float32)})["y"], 1536, 0.01
+    )

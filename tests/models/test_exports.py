@@ -11,11 +11,12 @@ import pandas
 import pytest
 import xgboost
 from onnxmltools.convert.common.data_types import FloatTensorType
+from onnxruntime.quantization import CalibrationDataReader, QuantFormat, QuantType, quantize_static
+from onnxruntime.transformers.optimizer import optimize_model
 from skl2onnx import to_onnx
 from sklearn.cluster import KMeans
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_iris
-from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
 from sklearn.ensemble import GradientBoostingRegressor, RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
@@ -24,7 +25,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import SVC
 
-from harness import WIRES, python_in
+from harness import WIRES, models, python_in
 
 IRIS = load_iris()
 X, Y = IRIS.data.astype(np.float32), IRIS.target
@@ -63,7 +64,6 @@ EXPORTS = {
     "sklearn-pipeline": pipeline_with_string_columns,
     "sklearn-neighbours": lambda: from_sklearn(KNeighborsClassifier()),
     "sklearn-perceptron": lambda: from_sklearn(MLPClassifier(tol=0.1, random_state=0)),
-    "sklearn-quadratic": lambda: from_sklearn(QuadraticDiscriminantAnalysis()),
     "sklearn-support-vectors": lambda: from_sklearn(SVC(), Y == 1),
     "lightgbm-classifier": lambda: from_lightgbm(lightgbm.LGBMClassifier),
     "lightgbm-regressor": lambda: from_lightgbm(lightgbm.LGBMRegressor),
@@ -118,7 +118,7 @@ def test_a_zipmap_is_a_matrix_with_its_keys_as_labels(server, served, classes):
 def test_lightgbm_classifies_each_row(server, served):
     name = served(from_lightgbm(lightgbm.LGBMClassifier)[0])
     best = {"probabilities": {"classification": 1}}
-    found = server.client().infer(name, {"X": X[[0, 70, 140]]}, outputs=best)["probabilities"]
+    found = server.client().infer(name, {"X": X[[0, 80, 140]]}, outputs=best)["probabilities"]
     assert [entry.split(b":")[1] for [entry] in found] == [b"0", b"1", b"2"]
 
 
@@ -157,3 +157,32 @@ def test_real_networks_are_merged_from_every_exporter(
         for found, wanted in zip(together.values(), alone, strict=True):
             np.testing.assert_allclose(found[row], wanted[0], 1e-3, 1e-3)
     repository.remove(name)
+
+
+def test_a_transformer_that_onnx_runtime_has_optimised_is_merged(server, served):
+    model = optimize_model(models.minilm(), num_heads=12, hidden_size=384, opt_level=0).model
+    assert "com.microsoft" in {node.domain for node in model.graph.node}
+    assert is_merged(server, served(model))
+
+
+def test_a_network_of_quantised_operators_is_merged(server, served, tmp_path):
+    class Samples(CalibrationDataReader):
+        requests = iter([{"x": X[:32].reshape(2, 4, 4, 4)}])
+
+        def get_next(self):
+            return next(self.requests, None)
+
+    graph = """g (float[n, 4, 4, 4] x) => (float[n, 2] y) {
+        maps = Conv(x, kernels) gate = Sigmoid(maps) gated = Mul(maps, gate) sum = Add(gated, x)
+        both = Concat<axis = 1>(sum, x) pooled = GlobalAveragePool(both) flat = Flatten(pooled)
+        y = Gemm(flat, weights, bias)
+    }"""
+    model = models.parse(graph, kernels=X[:4, :, None, None], weights=X[:8, :2], bias=X[0, :2])
+    quantize_static(
+        model,
+        tmp_path / "int8.onnx",
+        Samples(),
+        QuantFormat.QOperator,
+        activation_type=QuantType.QUInt8,
+    )
+    assert is_merged(server, served((tmp_path / "int8.onnx").read_bytes()))

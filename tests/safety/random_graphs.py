@@ -111,7 +111,10 @@ def reduce(b, x, shape):
 
 
 def argmax(b, x, shape):
-    return b.op("Cast", b.op("ArgMax", x, axis=b.axis(shape), keepdims=b.pick([0, 1])), to=1)
+    # ONNX Runtime's optimiser can crash on a negative axis here.
+    return b.op(
+        "Cast", b.op("ArgMax", x, axis=b.axis(shape) % len(shape), keepdims=b.pick([0, 1])), to=1
+    )
 
 
 def along_axis(b, x, shape):
@@ -174,7 +177,8 @@ def einsum(b, x, shape):
     letters = "abcde"[: len(shape)]
     second = "".join(b.pick([it, it, "z"]) for it in letters)
     result = "".join(b.random.permutation(list(letters))[: b.random.integers(1, len(shape) + 1)])
-    return b.op("Einsum", x, x, equation=f"{letters},{second}->{result}")
+    equation = f"{letters},{second}->{result}"
+    return b.op("Einsum", x, x, equation=b.pick([equation, "...a,...b->...ab", "a...,b...->b..."]))
 
 
 def convolve(b, x, shape):
@@ -227,7 +231,8 @@ def triangle(b, x, _):
 
 
 def resize(b, x, shape):
-    return b.op("Resize", x, "", np.float32([b.pick([1, 1, 1, 2, 1.1]) for _ in shape]))
+    scales = np.float32([b.pick([1, 1, 1, 2, 1.1]) for _ in shape])
+    return b.op("Resize", x, "", scales, mode=b.pick(["nearest", "linear"]))
 
 
 MOVES = [

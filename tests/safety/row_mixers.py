@@ -16,6 +16,7 @@ WEIGHTS = {
     "start": np.int64([-(2**62)]),
     "back": np.int64([-7]),
     "lag": np.int64([7, 0, 0, 0]),
+    "unscaled": np.float32([1, 1]),
     "radius": np.float32(3),
     "kernel": RANDOM.normal(size=(4, 4, 3)).astype(np.float32),
     "gates": RANDOM.normal(size=(1, 16, 4)).astype(np.float32),
@@ -61,7 +62,8 @@ MIXERS = {
         "Cast",
         "shape = Shape<end = 1>(x) n = Cast<to = 1>(shape) y = Div(x, n)",
     ),
-    "no-rule": ("MeanVarianceNormalization", "y = MeanVarianceNormalization<axes = [0]>(x)"),
+    "interpolation-passes-nan-on": ("Resize", 'y = Resize<mode = "linear">(x, , unscaled)'),
+    "no-rule": ("EyeLike", "diagonal = EyeLike(x) y = Mul(x, diagonal)"),
 }
 
 

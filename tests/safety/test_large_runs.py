@@ -6,11 +6,17 @@ import re
 import socket
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, nullcontext
 
 import numpy as np
 import onnxruntime
 import pytest
+from skl2onnx import to_onnx
+from skl2onnx.common.data_types import StringTensorType
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.svm import SVC
 from tritonclient.grpc import service_pb2
 
 from harness import WIRES, Load, Refused, eventually, models
@@ -177,6 +183,45 @@ def test_a_size_that_only_values_give_is_stopped_by_the_allocator(limited):
     assert client.infer("m", {"x": np.float32([1]), "size": np.int64([MIB])})["y"] == MIB
 
 
+def support_vectors():
+    x = RANDOM.normal(size=(3000, 10)).astype(np.float32)
+    return to_onnx(SVC().fit(x, RANDOM.integers(0, 2, len(x))), x[:1]), {"X": np.tile(x, (34, 1))}
+
+
+def bag_of_words():
+    texts = np.array(["one two three " * 650, "four five"] * 3000, object)
+    pipeline = make_pipeline(TfidfVectorizer(lowercase=False), LogisticRegression())
+    return to_onnx(
+        pipeline.fit(texts[:2], [0, 1]), initial_types=[("X", StringTensorType([None]))]
+    ), {"X": texts}
+
+
+def long_strings():
+    graph = "g (int64[n, 10] X) => (string[n, 10] y) { y = Gather(table, X) }"
+    return models.parse(graph, table=np.array(["a" * 2000], object)), {
+        "X": np.zeros((50_000, 10), np.int64)
+    }
+
+
+@pytest.mark.parametrize(
+    ("build", "status"), [(support_vectors, 200), (bag_of_words, 413), (long_strings, 413)]
+)
+def test_memory_that_the_engines_allocator_never_sees(limited, build, status):
+    model, inputs = build()
+    client = limited(m=model).client("binary")
+    with nullcontext() if status == 200 else pytest.raises(Refused, match=str(status)):
+        assert all(len(it) == len(inputs["X"]) for it in client.infer("m", inputs).outputs.values())
+    assert client.infer("m", {"X": inputs["X"][:500]}).outputs
+
+
+def test_long_labels_count_towards_a_classification(limited, repository):
+    repository.write("m/labels.txt", f"{'a' * 200}\n" * 1000)
+    client, every = limited(m=repeating(1000)).client("grpc"), {"y": {"classification": 1000}}
+    with pytest.raises(Refused, match="needs at least"):
+        client.infer("m", {"x": np.ones((6000, 1), np.uint8)}, outputs=every)
+    assert client.infer("m", {"x": np.ones((100, 1), np.uint8)}, outputs=every)["y"].size == 100_000
+
+
 def test_100_small_requests_with_large_answers(limited, engine):
     server = limited(engine, m=repeating(128))
     x = RANDOM.integers(0, 255, (1, 128 * 1024), np.uint8)
@@ -223,12 +268,28 @@ def test_streams_that_send_and_never_read_stay_within_the_budget(limited):
     streams = [
         server.client("grpc").stub.ModelStreamInfer(iter([message] * 400)) for _ in range(100)
     ]
-    eventually(lambda: server.metric("baton_refused_total", reason="overloaded"), "refusals")
+    eventually(lambda: server.metric("baton_budget_used_bytes") > 256 * MIB, "a backlog")
+    with Load(server, "small") as load:
+        load.wait_for_answers(300)
     assert server.get("/v2/health/live").ok
     assert server.client().infer("small", {"x": np.ones((1, 4), np.float32)})["y"].all()
     for stream in streams:
         stream.cancel()
     eventually(lambda: server.metric("baton_budget_used_bytes") < 64 * MIB, "the budget back")
+
+
+def test_a_stream_that_is_never_read_holds_only_a_few_answers(limited):
+    server = limited(m=repeating(64))
+    x = {"name": "x", "datatype": "UINT8", "shape": [1, 128 * 1024]}
+    message = service_pb2.ModelInferRequest(
+        model_name="m", inputs=[x], raw_input_contents=[bytes(128 * 1024)]
+    )
+    stream = server.client("grpc").stub.ModelStreamInfer(iter([message] * 200))
+    eventually(lambda: server.metric("baton_in_flight_bytes") > 4 * MIB, "a backlog")
+    with Load(server, "small") as load:
+        load.wait_for_answers(200)
+    assert server.metric("baton_budget_used_bytes") < 64 * MIB
+    assert sum(not answer.error_message for answer in stream) == 200
 
 
 @pytest.mark.parametrize("readers", [1, 12])

@@ -19,11 +19,14 @@ def why_not_merged(repository, published):
 
 
 def mixes_rows(model):
+    """Runs rows together, in two parts, alone, and beside NaN."""
     x = np.random.default_rng(0).normal(0, 3, (12, 4, 6)).astype(np.float32)
-    whole, front, back, *alone = run(model, [x, x[:5], x[5:], *x[:, None]])
+    spoilt = np.where(np.arange(12)[:, None, None] % 2, np.float32("nan"), x)
+    whole, beside_nan, front, back, *alone = run(model, [x, spoilt, x[:5], x[5:], *x[:, None]])
+    pairs = [(np.concatenate(it), whole) for it in (alone, [front, back])]
     return not all(
-        it.shape == whole.shape and np.allclose(it, whole, 1e-3, 1e-3, equal_nan=True)
-        for it in (np.concatenate(alone), np.concatenate([front, back]))
+        found.shape == wanted.shape and np.allclose(found, wanted, 1e-3, 1e-3, equal_nan=True)
+        for found, wanted in [*pairs, (beside_nan[::2], whole[::2])]
     )
 
 
@@ -87,6 +90,13 @@ def test_the_batch_may_leave_the_first_axis_and_come_back(repository):
         **WEIGHTS,
     )
     assert why_not_merged(repository, {"m": model}) == {"m": None}
+
+
+def test_batches_may_be_joined_along_their_own_axis_and_parted_again(repository):
+    body = """less = Neg(x) both = Concat<axis = 0>(x, less)
+        pair = Constant<value = int64[3] {2, -1, 4}>() parted = Reshape(both, pair)
+        y = ReduceMax<keepdims = 0>(parted, first)"""
+    assert why_not_merged(repository, {"m": graph(body)}) == {"m": None}
 
 
 def test_open_image_dimensions_are_made_up_to_fit(repository):

@@ -52,7 +52,7 @@ impl Call {
         Self {
             api,
             charge: api.scheduler().budget().request_charge(),
-            written: api.scheduler().budget().charge(),
+            written: api.scheduler().budget().answer_charge(),
             deadline: None,
             submitted: false,
             routing_key: headers.get(&ROUTING_KEY).map(|key| key.as_bytes().to_vec()),

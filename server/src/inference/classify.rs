@@ -8,6 +8,8 @@ use super::Classes;
 use crate::tensor::{DataType, Number, Shape, StringsBuilder, Tensor, top_k, with_number};
 
 const MAX_CLASSES: usize = 1_000_000;
+/// For a score, an index and a length, without the label.
+const CLASS_BYTES: usize = 32;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum ClassifyError {
@@ -38,8 +40,18 @@ pub fn classify(
 
 /// The work of classifying, in bytes of text that would take as long to parse.
 pub fn weight(scores: &Tensor, classes: Classes, batched: bool) -> usize {
+    scores.len() / 2 + class_count(scores, classes, batched) * 100
+}
+
+/// About the most memory that classifying takes.
+pub fn memory(scores: &Tensor, classes: Classes, batched: bool, longest_label: usize) -> usize {
+    // Ranking takes room for a row's scores too.
+    class_count(scores, classes, batched) * (CLASS_BYTES + longest_label) + scores.data().len()
+}
+
+fn class_count(scores: &Tensor, classes: Classes, batched: bool) -> usize {
     let row = layout(scores, classes, batched).1.max(1);
-    scores.len() / 2 + scores.len() / row * classes.count.min(row) * 100
+    scores.len() / row * classes.count.min(row)
 }
 
 /// The dimensions that are kept, and the number of scores ranked together.
@@ -54,7 +66,10 @@ fn layout(scores: &Tensor, classes: Classes, batched: bool) -> (Shape, usize) {
 
 fn describe_rows<T: Number>(scores: &[T], row: usize, count: usize, labels: &[String]) -> StringsBuilder {
     let rows = scores.chunks(row.max(1));
-    let mut strings = StringsBuilder::with_capacity(rows.len() * count * 32);
+    // Outgrowing a large buffer would take a copy of it, and room that is never written to costs nothing.
+    let many = rows.len() * count > labels.len();
+    let label = if many { labels.iter().map(String::len).max().unwrap_or(0) } else { 0 };
+    let mut strings = StringsBuilder::with_capacity(rows.len() * count * (CLASS_BYTES + label));
     let mut best = Vec::new();
     for scores in rows {
         top_k(scores, count, &mut best);

@@ -101,17 +101,22 @@ impl Inference {
         if let Some(witness) = witness {
             witness.ran(&selections, &done);
         }
-        let weight = selections.iter().zip(&done.outputs).map(|(selection, tensor)| {
-            selection
-                .classes
-                .map_or(0, |classes| classify::weight(tensor, classes, servable.interface.batched))
-        });
-        match weight.sum() {
+        let (mut weight, mut memory, batched) = (0, 0, servable.interface.batched);
+        for (selection, tensor) in selections.iter().zip(&done.outputs) {
+            let Some(classes) = selection.classes else { continue };
+            weight += classify::weight(tensor, classes, batched);
+            memory += classify::memory(
+                tensor,
+                classes,
+                batched,
+                servable.interface.outputs[selection.field].longest_label,
+            );
+        }
+        match weight {
             0 => present(servable, &selections, done.outputs),
             weight => {
-                // Classes can be many times larger than their scores: up to about half the weight.
-                let mut charge = self.scheduler.budget().charge();
-                charge.grow_to(weight / 2)?;
+                let mut charge = self.scheduler.budget().answer_charge();
+                charge.grow_to(memory)?;
                 let servable = servable.clone();
                 let classify = move || {
                     let mut outputs = present(&servable, &selections, done.outputs)?;

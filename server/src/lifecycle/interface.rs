@@ -32,6 +32,8 @@ pub struct Field {
     pub reshape: Option<Reshape>,
     /// An output's class names; an empty one is a class with no label.
     pub labels: Option<Arc<[String]>>,
+    /// In bytes.
+    pub longest_label: usize,
 }
 
 /// Fields in order, with look-up by name.

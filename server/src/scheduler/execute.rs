@@ -35,17 +35,15 @@ impl Runner {
     /// Takes the run's jobs out of `waiting`, unless its memory has gone since it was planned.
     pub(super) fn take(&self, run: Run, waiting: &mut VecDeque<Job>, place: Place) -> Option<Taken> {
         let budget = self.scheduler.budget();
-        let (mut charge, mut answer) = (budget.charge(), budget.charge());
+        let (mut charge, mut answer) = (budget.charge(), budget.answer_charge());
         if place != Place::Inline {
-            answer
-                .grow_to(run.answer_bytes)
-                .and_then(|()| charge.grow_to(run.bytes - run.answer_bytes))
-                .ok()?;
+            answer.grow_to(if run.begins_split() { run.answers } else { 0 }).ok()?;
+            charge.grow_to(run.bytes - answer.bytes()).ok()?;
         }
         let removed = run.jobs.iter().enumerate().filter_map(|(gone, index)| waiting.remove(index - gone));
         let mut jobs = Jobs::with_capacity(run.jobs.len());
         jobs.extend(removed);
-        if run.part.as_ref().is_some_and(|part| part.start == 0) {
+        if run.begins_split() {
             jobs[0].begin(answer);
         }
         Some(Taken { jobs, part: run.part, charge })

@@ -179,7 +179,7 @@ impl Runner {
         let taken = run.and_then(|run| self.take(run, &mut lane.waiting, Place::Worker));
         for index in (0..passed_over).rev() {
             let job = &mut lane.waiting[index];
-            if first_run(job, index, job.rows_done(), &limits).bytes > limits.free_bytes {
+            if !limits.have_room_for(&first_run(job, index, job.rows_done(), &limits)) {
                 job.short_since.get_or_insert(now);
                 let refusal = self.check_fits(&job.work, job.need).err();
                 if let Some(error) =

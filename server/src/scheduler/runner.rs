@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use super::budget::Purpose;
 use super::cost::Cost;
 use super::execute::Place;
 use super::job::{Answer, Job};
@@ -132,8 +133,8 @@ impl Runner {
 
     /// Refuses work that could never fit, even a row at a time.
     pub(super) fn check_fits(&self, work: &Work, need: Need) -> Result<(), BudgetError> {
-        let answer = need.answer.saturating_mul(work.units());
-        let scratch = (need.run - need.answer).saturating_sub(self.session.kept());
+        let answer = need.times(work.units()).answer;
+        let scratch = need.scratch().saturating_sub(self.session.kept());
         let text = (answer as f32 * work.text_growth) as usize;
         self.scheduler.budget().check_ceiling(answer.saturating_add(scratch.max(text)), work.request_bytes)
     }
@@ -144,7 +145,8 @@ impl Runner {
             rows: self.settings.merging.map_or(1, |merging| merging.max_rows),
             jobs: usize::MAX,
             run_bytes: RUN_BYTES.min(budget.size() / 8),
-            free_bytes: budget.free(),
+            free_bytes: budget.free(Purpose::Step),
+            free_for_answers: budget.free(Purpose::Answer),
             kept_bytes: self.session.kept(),
             pace: None,
         }
@@ -159,7 +161,7 @@ impl Runner {
         requeue_task().await;
         self.run_all(
             &mut gathered.lock(),
-            || Limits { free_bytes: usize::MAX, ..self.limits() },
+            || Limits { free_bytes: usize::MAX, free_for_answers: usize::MAX, ..self.limits() },
             None,
             Place::Inline,
         );

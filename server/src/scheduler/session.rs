@@ -7,10 +7,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::{Budget, BudgetError, Charge, ScheduleError};
 use crate::engine::{Interrupt, Outputs, Scratch, Session, metered};
 use crate::graph::Footprint;
+use crate::telemetry::resources::memory_in_use;
 use crate::tensor::Tensor;
 
 /// What a run may take with no charge. There are only so many threads to take it.
 const UNCHARGED_BYTES: usize = 256 << 10;
+
+/// What an engine keeps after a smaller run is not worth measuring.
+const WATCHED_BYTES: usize = 64 << 20;
 
 /// The memory to set aside for some rows.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -18,6 +22,21 @@ pub struct Need {
     /// For the run, its answer included.
     pub run: usize,
     pub answer: usize,
+}
+
+impl Need {
+    pub fn times(self, rows: usize) -> Self {
+        Self { run: self.run.saturating_mul(rows), answer: self.answer.saturating_mul(rows) }
+    }
+
+    pub fn scratch(self) -> usize {
+        self.run - self.answer
+    }
+
+    /// What to charge, if the engine has `kept` bytes of scratch memory already.
+    pub fn charge(self, kept: usize) -> usize {
+        self.answer.saturating_add(self.scratch().saturating_sub(kept))
+    }
 }
 
 pub enum RunFailure {
@@ -31,7 +50,7 @@ pub struct BoundedSession {
     footprint: Footprint,
     scratch: Scratch,
     budget: &'static Budget,
-    /// The most that the engine has been given to keep, where every run reuses it.
+    /// What the engine has been measured to keep, where every run reuses it.
     kept: Option<AtomicUsize>,
 }
 
@@ -50,14 +69,10 @@ impl BoundedSession {
 
     /// For these inputs, or with `one_row` for each of their rows.
     pub(super) fn need(&self, inputs: &[Option<Tensor>], outputs: &[usize], one_row: bool) -> Need {
-        let size = |slot: usize, axis| match inputs.get(slot).and_then(Option::as_ref) {
-            Some(input) if axis > 0 || !one_row => input.shape().get(axis).copied().unwrap_or(1),
-            _ => 1,
-        };
-        let estimate = self.footprint.estimate(size, outputs);
+        let estimate = self.footprint.estimate(inputs, outputs, one_row);
         let run = match self.scratch {
             // On the low side, since the run can ask for more, and nothing that would fit may be refused.
-            Scratch::Metered if !self.footprint.makes_objects => estimate.peak / 2,
+            Scratch::Metered if !self.footprint.beyond_tensors => estimate.peak / 2,
             // On the high side, since nothing would stop the run.
             Scratch::Metered | Scratch::Kept => estimate.peak.saturating_mul(2),
             Scratch::Elsewhere => 0,
@@ -79,6 +94,8 @@ impl BoundedSession {
         interrupt: Option<&Interrupt>,
     ) -> Result<Outputs, RunFailure> {
         let allowed = charge.bytes().max(UNCHARGED_BYTES);
+        let watched =
+            self.kept.as_ref().filter(|_| allowed > WATCHED_BYTES).map(|kept| (kept, memory_in_use()));
         let run = AssertUnwindSafe(|| self.session.run(inputs, outputs, interrupt));
         let mut tensors = match metered(&mut charge, allowed, || catch_unwind(run)) {
             (Ok(Ok(tensors)), _) => tensors,
@@ -86,9 +103,10 @@ impl BoundedSession {
             (Ok(Err(error)), _) => return Err(RunFailure::Other(error.into())),
             (Err(_), _) => return Err(RunFailure::Other(ScheduleError::Panicked)),
         };
-        if let Some(kept) = &self.kept {
-            let need = self.need(inputs, outputs, false);
-            kept.fetch_max(need.run - need.answer, Relaxed);
+        if let Some((kept, before)) = watched {
+            let answer: usize = tensors.iter().map(|tensor| tensor.data().len()).sum();
+            let grown = (memory_in_use().saturating_sub(before) as usize).saturating_sub(answer);
+            kept.fetch_add(grown.min(allowed), Relaxed);
         }
         tensors.iter_mut().for_each(|tensor| charge.attach(tensor));
         Ok(tensors)
@@ -102,7 +120,7 @@ impl BoundedSession {
         interrupt: Option<&Interrupt>,
     ) -> Result<Outputs, ScheduleError> {
         let (need, mut charge) = (self.need(inputs, outputs, false), self.budget.charge());
-        charge.grow_to(need.run.saturating_sub(self.kept()).max(need.answer))?;
+        charge.grow_to(need.charge(self.kept()))?;
         self.run(inputs, outputs, charge, interrupt).map_err(|failure| self.give_up(failure))
     }
 

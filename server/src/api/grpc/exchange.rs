@@ -12,6 +12,7 @@ use tonic::Status;
 
 use super::GRPC;
 use super::messages::{PREFIX, prefix};
+use super::pipeline::in_order;
 use crate::api::body::BodyReader;
 use crate::api::compression::Encoding;
 use crate::api::reply::{Chunks, Part, Reply};
@@ -25,8 +26,8 @@ static STATUS: HeaderName = HeaderName::from_static("grpc-status");
 
 /// HTTP/2's window for each call, large enough that a tensor never waits for an update.
 pub const STREAM_WINDOW: u32 = 4 << 20;
-/// How many of a stream's requests may be in progress. Its answers keep their order.
-const IN_PROGRESS: usize = 128;
+/// How many of a stream's requests may wait to be started.
+const READ_AHEAD: usize = 32;
 
 type StreamHandler = fn(&mut Call, Bytes) -> BoxFuture<'_, Result<Chunks, Error>>;
 
@@ -74,18 +75,16 @@ impl Exchange {
     pub fn stream(self, handler: StreamHandler) -> Response<Reply> {
         let encoding = self.response_encoding();
         // A task of its own, since the answers are not polled while the caller is slow to read them.
-        let (messages, mut received) = mpsc::channel(IN_PROGRESS / 4);
+        let (messages, mut received) = mpsc::channel(READ_AHEAD);
         let reader = tokio::spawn(self.read_stream(messages));
         let ending = stream::once(reader).filter_map(async |ended| ended.ok()?.err().map(Err));
-        let answers = stream::poll_fn(move |context| received.poll_recv(context)).map(Ok).chain(ending).map(
-            move |read| async move {
-                let (mut call, message) = read?;
-                let framed = handler(&mut call, message).await?;
-                finish(&mut call, encoding, framed).await
-            },
-        );
-        let parts = answers
-            .buffered(IN_PROGRESS)
+        let requests = stream::poll_fn(move |context| received.poll_recv(context)).map(Ok).chain(ending);
+        let answers = requests.map(move |read| async move {
+            let (mut call, message) = read?;
+            let framed = handler(&mut call, message).await?;
+            finish(&mut call, encoding, framed).await
+        });
+        let parts = in_order(answers)
             .map(|answer| answer.map_or_else(|error| Part::Trailers(failure(error)), Part::Data));
         response(
             Reply::stream(parts.chain(stream::iter([Part::Trailers(success())])).boxed(), true),
@@ -103,7 +102,7 @@ impl Exchange {
                 let mut call = self.call();
                 let message = self.read_message(&mut call).await?;
                 // While this waits, the caller may fill HTTP/2's buffers with a whole window.
-                let mut window = self.api.scheduler().budget().charge();
+                let mut window = self.api.scheduler().budget().answer_charge();
                 if messages.capacity() == 0 {
                     tokio::task::yield_now().await;
                 }

@@ -4,6 +4,7 @@
 mod exchange;
 mod health;
 mod messages;
+mod pipeline;
 
 use futures::StreamExt;
 use http::header::CONTENT_TYPE;

@@ -80,7 +80,8 @@ pub async fn run<T: Send + 'static>(
     let response = call.submit(resolved, Request { inputs, outputs, ..Request::default() }).await?;
 
     // Each score becomes a `Class` with its own copy of a label.
-    let size = response.outputs.iter().map(|output| output.tensor.len() * 2 * size_of::<Class>()).sum();
+    let class_bytes = |output| 2 * (size_of::<Class>() + response.field(output).longest_label);
+    let size = response.outputs.iter().map(|output| output.tensor.len() * class_bytes(output)).sum();
     check_size(call.api, size).map_err(|error| error.within("with a label for each score"))?;
     let present =
         move || write(tasks.iter().map(|task| outcome(task, &response, count)).collect::<Result<_, _>>()?);

@@ -8,6 +8,7 @@ use super::formula::{FP32_HOLDS, Formula, is_integer};
 use super::interval::Interval;
 use super::{Check, Demand, IntegerGuard};
 use crate::graph::node::{Node, constant, nested};
+use crate::graph::ports::cast_target;
 use crate::graph::size::Size;
 use crate::graph::trace::{Rows, Trace, Value, from_front};
 use crate::graph::{Parsed, Port};
@@ -52,6 +53,8 @@ struct Builder<'a> {
     wanted: Vec<(&'a str, Demand)>,
     /// For a tensor, an operator that would round it.
     rounded_by: HashMap<&'a str, &'a str>,
+    /// Places that the graph finds for itself, such as a detector's kept boxes, and that no request's integer shifts.
+    found: HashSet<&'a str>,
 }
 
 pub fn build(model: &Parsed, inputs: &[Port]) -> Result<IntegerGuard, String> {
@@ -65,7 +68,9 @@ pub fn build(model: &Parsed, inputs: &[Port]) -> Result<IntegerGuard, String> {
         makers: graph.node.iter().flat_map(outputs).collect(),
         wanted: Vec::new(),
         rounded_by: HashMap::new(),
+        found: HashSet::new(),
     };
+    graph.node.iter().for_each(|node| builder.follow_found_places(node));
     let mut used: HashSet<&str> = graph.output.iter().map(|output| &*output.name).collect();
     for node in graph.node.iter().rev() {
         builder.refuse_untraceable(model, node)?;
@@ -98,6 +103,25 @@ impl<'a> Builder<'a> {
         self.value(name).is_some_and(|value| value.rows != Rows::Shared)
     }
 
+    fn follow_found_places(&mut self, node: &'a NodeProto) {
+        let is_open = |name: &String| {
+            self.value(name)
+                .and_then(|it| it.shape.as_ref())
+                .is_some_and(|it| !it.iter().all(Size::is_computable))
+        };
+        let finds = match &*node.op_type {
+            "NonZero" | "NonMaxSuppression" => true,
+            "ArgMax" | "ArgMin" | "Shape" | "TopK" => node.input.first().is_some_and(is_open),
+            _ => {
+                let integers = || node.input.iter().filter(|name| self.integer_type(name).is_some());
+                let is_found = |name: &String| self.found.contains(&**name);
+                integers().any(is_found)
+                    && integers().all(|name| is_found(name) || !self.is_from_request(name))
+            }
+        };
+        self.found.extend(node.output.iter().filter(|_| finds).map(String::as_str));
+    }
+
     fn refuse_untraceable(&self, model: &Parsed, node: &NodeProto) -> Result<(), String> {
         let is_double =
             |name: &&String| self.value(name).is_some_and(|it| it.datatype == Some(DataType::Fp64));
@@ -117,8 +141,7 @@ impl<'a> Builder<'a> {
         let makes_integers = |it: &NodeProto| {
             it.op_type.starts_with("Arg")
                 || it.op_type == "TopK"
-                || crate::graph::ports::cast_target(it)
-                    .is_some_and(|to| is_integer(to) || to == DataType::Fp64)
+                || cast_target(it).is_some_and(|to| is_integer(to) || to == DataType::Fp64)
         };
         match inner
             .iter()
@@ -158,6 +181,7 @@ impl<'a> Builder<'a> {
         let unknown = || format!("the range of its {}'s indices cannot be told", node.op_type);
         for (indices, length) in self.indices(node).ok_or_else(unknown)? {
             match length {
+                _ if self.found.contains(indices) => {}
                 Some(length) => self.wanted.push((indices, Demand::Index(node.op_type.clone(), length))),
                 // The graph's author chose these.
                 None if self.value(indices).is_some_and(|value| !value.live) => {}
@@ -175,11 +199,13 @@ impl<'a> Builder<'a> {
             let operands = self.operands_as_data(node);
             let own = Some(&*node.op_type).filter(|operator| !EXACT.contains(operator));
             let operator = own.or_else(|| operands.iter().find_map(|name| after.get(name).copied()));
+            // These start afresh from bytes, and their sums go on as floats.
+            let operator = operator.filter(|_| !node.op_type.ends_with("Integer"));
             let follows_reduction = operands.iter().any(|name| reduced.contains(name));
             if follows_reduction && node.op_type == "Div" {
                 return Err("it divides the integers from a reduction, where it would not truncate".into());
             }
-            let reduces = ["Reduce", "MatMul", "Gemm"].iter().any(|kind| node.op_type.starts_with(kind));
+            let reduces = node.op_type.starts_with("Reduce") || matches!(&*node.op_type, "MatMul" | "Gemm");
             for name in node.output.iter().filter(|name| self.integer_type(name).is_some()) {
                 after.extend(operator.map(|operator| (&**name, operator)));
                 reduced.extend((reduces || follows_reduction).then_some(&**name));
@@ -267,15 +293,22 @@ impl<'a> Builder<'a> {
                     .collect::<Option<_>>()?,
             ))
         });
-        let is_shape = maker.is_some_and(|(node, _)| matches!(&*node.op_type, "Shape" | "Size"));
-        ruled.unwrap_or_else(|| match value.and_then(|value| value.datatype) {
-            _ if is_shape => leaf(Formula::Fixed(Interval::new(0.0, u16::MAX.into()))),
-            Some(DataType::Bool) => leaf(Formula::Fixed(Interval::TRUTHS)),
-            // Quantising saturates in every engine.
-            Some(datatype) if maker.is_some_and(|it| it.0.op_type.contains('Q')) => {
-                leaf(Formula::Fixed(Interval::of_type(datatype)))
-            }
-            _ => leaf(Formula::Fixed(Interval::ANY)),
+        let datatype = value.and_then(|value| value.datatype);
+        let computes = maker.is_some_and(|it| {
+            it.0.op_type.starts_with("Reduce")
+                || it.0.op_type.starts_with("Bit")
+                || matches!(&*it.0.op_type, "MatMul" | "Gemm" | "Einsum")
+        });
+        ruled.unwrap_or_else(|| {
+            leaf(Formula::Fixed(match datatype {
+                // Quantising and resizing saturate in every engine.
+                Some(datatype) if datatype.width() == Some(1) && !computes => Interval::of_type(datatype),
+                // A count of things that were found, or a place among them.
+                Some(DataType::Int64) if self.found.contains(name) && !computes => {
+                    Interval::new(0.0, u16::MAX.into())
+                }
+                _ => Interval::ANY,
+            }))
         })
     }
 

@@ -41,14 +41,33 @@ impl Formula {
         let moves = |operands: Vec<usize>| (Self::Of(any_of), operands);
         let fixed = |least, greatest| (Self::Fixed(Interval::new(least, greatest)), Vec::new());
         let plain = node.find("reduction").is_none_or(|reduction| reduction.s == "none");
+        if node.op_type == "EmbedLayerNormalization" && output == 1 {
+            // How many of a row's tokens its mask keeps.
+            return Some((Self::Sizes(vec![0.into(), length(1)?]), Vec::new()));
+        }
         Some(match (node.standard()?, output) {
             ("ArgMax" | "ArgMin", _) => (Self::Place(length(node.int("axis").unwrap_or(0))?), Vec::new()),
             ("TopK", 1) => (Self::Place(length(node.int("axis").unwrap_or(-1))?), Vec::new()),
-            ("MaxPool" | "NonZero" | "NonMaxSuppression" | "Unique", _)
-                if value.datatype == Some(DataType::Int64)
-                    && (node.op_type.starts_with("Non") || output > 0) =>
-            {
-                (Self::Place(count(shape()?)?), Vec::new())
+            ("MaxPool" | "Unique", 1..) => (Self::Place(count(shape()?)?), Vec::new()),
+            ("NonZero" | "NonMaxSuppression", _) => {
+                let longest = shape()?.iter().cloned().chain([0.into()]).collect::<Vec<_>>();
+                (Self::Sizes(Some(longest).filter(|all| all.iter().all(Size::is_computable))?), Vec::new())
+            }
+            ("ConvInteger" | "MatMulInteger", _) => {
+                const LARGEST_PRODUCT: i64 = 255 * 255;
+                let weights = operand(1)?.shape.as_ref()?;
+                let terms = if node.op_type == "ConvInteger" {
+                    weights.get(1..)?
+                } else {
+                    std::slice::from_ref(shape()?.last()?)
+                };
+                let terms = Some(Size::product(terms)).filter(Size::is_computable)?;
+                (
+                    Self::Sizes(
+                        [-LARGEST_PRODUCT, LARGEST_PRODUCT].map(|most| terms.times(&most.into())).into(),
+                    ),
+                    Vec::new(),
+                )
             }
             ("ReduceSum", _) => (Self::Total(count(shape()?)?, count(value.shape.as_ref()?)?), vec![0]),
             ("CumSum", _) => {
@@ -107,10 +126,6 @@ impl Formula {
                 ("GreaterOrEqual", 2) => function(|it| it[0].pair(it[1], |a, b| f64::from(a >= b))),
                 ("Hardmax" | "HardSigmoid" | "Sigmoid" | "Softmax", _) => fixed(0.0, 1.0),
                 ("Cos" | "Erf" | "Sign" | "Sin" | "Tanh", _) => fixed(-1.0, 1.0),
-                // Sums of products of bytes, which every engine keeps in 32 bits.
-                ("ConvInteger" | "MatMulInteger", _) => {
-                    (Self::Fixed(Interval::of_type(DataType::Int32)), Vec::new())
-                }
                 _ => return None,
             },
         })

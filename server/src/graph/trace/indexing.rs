@@ -164,3 +164,18 @@ pub fn array_feature_extractor(step: &mut Step) -> Ruling {
     }
     step.output(shape, &[Route::keeping(data.len(), |axis| axis + 1 < data.len())]).only()
 }
+
+/// Operators that give as many results as the values call for. Only their rank is known.
+pub fn select(step: &mut Step) -> Ruling {
+    let (own, found) = (step.shape(0)?, step.symbols.unknown(true));
+    let shape = match (&*step.node.op_type, step.node.find("axis")) {
+        ("NonZero", _) => vec![(own.len() as i64).into(), found],
+        ("NonMaxSuppression", _) => vec![found, 3.into()],
+        (_, None) => vec![found],
+        _ => {
+            let axis = step.axis(0, own.len())?;
+            [&own[..axis], &[found], &own[axis + 1..]].concat()
+        }
+    };
+    step.output(shape, &[]).only()
+}

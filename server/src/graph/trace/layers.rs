@@ -55,12 +55,23 @@ pub fn gemm(step: &mut Step) -> Ruling {
     .only()
 }
 
-/// Covers equations that name every axis and the result.
+/// Covers equations that name the result.
 pub fn einsum(step: &mut Step) -> Ruling {
+    /// Stand for the axes of an ellipsis, the last for its last.
+    const UNNAMED: &str = "0123456789";
     let equation = String::from_utf8_lossy(step.node.text("equation")).replace(' ', "");
-    let (terms, result) = equation.split_once("->").filter(|_| !equation.contains('.'))?;
-    let (mut shape, mut routes) = (vec![Size::from(1); result.len()], Vec::new());
+    let (terms, result) = equation.split_once("->")?;
+    let spell =
+        |term: &str, axes: usize| Some(term.replace("...", UNNAMED.get(UNNAMED.len().checked_sub(axes)?..)?));
+    let (mut spelled, mut most) = (Vec::new(), 0);
     for (operand, term) in terms.split(',').enumerate() {
+        let axes = step.shape(operand)?.len().checked_sub(term.replace("...", "").len())?;
+        spelled.push(spell(term, axes)?);
+        most = most.max(axes);
+    }
+    let result = spell(result, most)?;
+    let (mut shape, mut routes) = (vec![Size::from(1); result.len()], Vec::new());
+    for (operand, term) in spelled.iter().enumerate() {
         let mut axes = Vec::new();
         for (letter, size) in term.chars().zip(step.shape(operand)?) {
             let target = result.find(letter);
@@ -138,6 +149,19 @@ pub fn pool(step: &mut Step) -> Ruling {
         None => vec![1.into(); image.len()],
     };
     by_first_axis(step, prefixed(channels, &image))?.only()
+}
+
+/// `GridSample` reads each image at its own grid. `RoiAlign` reads any image for each region.
+pub fn sample(step: &mut Step) -> Ruling {
+    let ([_, channels, ..], [count, grid @ .., _]) = (step.shape(0)?, step.shape(1)?) else { return None };
+    if step.node.op_type == "RoiAlign" {
+        let side = |name| Size::from(step.node.int(name).unwrap_or(1));
+        return step
+            .output(vec![count.clone(), channels.clone(), side("output_height"), side("output_width")], &[])
+            .only();
+    }
+    let route = Route::keeping(grid.len() + 2, |axis| axis == 0);
+    step.output(prefixed(count, &prefixed(channels, grid)), &[route.clone(), route]).only()
 }
 
 /// Normalisations of one image at a time. In training, `BatchNormalization` uses the batch's own statistics.

@@ -255,6 +255,10 @@ pub fn resize(step: &mut Step) -> Ruling {
     if !plain || shape.len() != own.len() {
         return None;
     }
-    let kept = Route::keeping(own.len(), |axis| shape[axis] == own[axis]);
+    // Interpolation takes in a neighbour even at a weight of zero, which passes on its NaN. Engines leave only an
+    // image's first axis out of it.
+    let interpolated =
+        |axis| !matches!(step.node.text("mode"), b"" | b"nearest") && (axis > 0 || own.len() < 4);
+    let kept = Route::keeping(own.len(), |axis| shape[axis] == own[axis] && !interpolated(axis));
     step.output(shape, &[kept, Route::Whole, Route::Whole, Route::Shape]).only()
 }

@@ -2,6 +2,7 @@
 
 mod classical;
 mod elementwise;
+mod fused;
 mod indexing;
 mod layers;
 mod layout;

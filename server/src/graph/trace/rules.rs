@@ -1,12 +1,15 @@
 //! Which rule covers each operator, and the datatype of what it gives.
 
 use super::step::{Ruling, Step};
-use super::{classical, elementwise, indexing, layers, layout};
+use super::{classical, elementwise, fused, indexing, layers, layout};
 use crate::graph::node::Node;
 use crate::graph::ports::{cast_target, datatype};
 use crate::tensor::DataType;
 
 pub fn apply(step: &mut Step) -> Ruling {
+    if step.node.domain == fused::DOMAIN {
+        return fused::apply(step);
+    }
     match step.node.standard()? {
         "Abs" | "Add" | "And" | "BitShift" | "BitwiseAnd" | "BitwiseNot" | "BitwiseOr" | "BitwiseXor"
         | "Div" | "Equal" | "Greater" | "GreaterOrEqual" | "Less" | "LessOrEqual" | "Max" | "Mean"
@@ -46,6 +49,11 @@ pub fn apply(step: &mut Step) -> Ruling {
         "GatherElements" => indexing::gather_elements(step),
         "GatherND" => indexing::gather_nd(step),
         "ScatterElements" => indexing::scatter_elements(step),
+        "ScatterND" | "ReverseSequence" | "MeanVarianceNormalization" | "RotaryEmbedding" => {
+            step.output(step.shape(0)?.to_vec(), &[]).only()
+        }
+        "NonZero" | "NonMaxSuppression" | "Compress" => indexing::select(step),
+        "GridSample" | "RoiAlign" => layers::sample(step),
         "OneHot" => indexing::one_hot(step),
         "ArrayFeatureExtractor" => indexing::array_feature_extractor(step),
 
@@ -101,12 +109,17 @@ pub fn datatype_of(step: &Step, output: usize) -> Option<DataType> {
     let (node, like) = (step.node, |operand| step.operand(operand)?.datatype);
     let labels =
         |strings| Some(if node.count(&[strings]).is_some() { DataType::Bytes } else { DataType::Int64 });
-    match (node.standard()?, output) {
+    match (node.standard().or((node.domain == fused::DOMAIN).then_some(&*node.op_type))?, output) {
+        ("Tokenizer", _) => Some(DataType::Bytes),
+        ("EmbedLayerNormalization", 1) => Some(DataType::Int32),
+        ("EmbedLayerNormalization" | "QLinearConcat", _) => like(2),
+        ("QGemm", _) => like(8).or(Some(DataType::Fp32)),
         ("Cast", _) => cast_target(node),
         ("CastLike" | "Where" | "DequantizeLinear", _) => like(1),
         ("OneHot", _) => like(2),
         ("QuantizeLinear", _) => like(2).or(Some(DataType::Uint8)),
         ("QLinearConv" | "QLinearMatMul", _) => like(7),
+        ("MatMulIntegerToFloat", _) => like(2),
         ("DynamicQuantizeLinear", 0 | 2) => Some(DataType::Uint8),
         ("ConvInteger" | "MatMulInteger", _) => Some(DataType::Int32),
         ("ConstantOfShape", _) => match node.find("value") {

@@ -100,6 +100,7 @@ fn fields(ports: &[Port], declared: &[Declared<'_>], batched: bool) -> Result<Ve
             slot,
             reshape: None,
             labels: None,
+            longest_label: 0,
         };
         let own = declared.iter().find(|declared| declared.name == port.name);
         let batched = batched && !optional;

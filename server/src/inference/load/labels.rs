@@ -48,6 +48,8 @@ pub fn assign(interface: &mut Interface, labels: &Labels) -> Option<Misfit> {
             None => default.filter(|_| !any_fits || fits(output) != Some(false)),
         };
         output.labels = names.cloned().or(output.labels.take());
+        output.longest_label =
+            output.labels.iter().flat_map(|names| &**names).map(String::len).max().unwrap_or(0);
     }
     misfits.into_iter().rev().max_by_key(Misfit::has_too_many)
 }

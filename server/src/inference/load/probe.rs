@@ -44,7 +44,11 @@ impl Probe<'_> {
         if among_tame.len() != count || !among_tame.iter().enumerate().all(near) {
             return Some(false);
         }
-        for (kept, extreme) in [(0, EXTREME), (1, -EXTREME)] {
+        // NaN gets through a product with zero, where no number would.
+        let has_floats = first.iter().flatten().any(|input| input.datatype().is_float());
+        for (kept, extreme) in
+            [(0, EXTREME), (1, -EXTREME)].into_iter().chain(has_floats.then_some((0, f64::NAN)))
+        {
             let among_wild = INTEGER_SPANS.into_iter().find_map(|span| {
                 let mut recipe = *recipe;
                 recipe.integer_span = span;

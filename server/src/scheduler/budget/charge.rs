@@ -13,17 +13,25 @@ use crate::tensor::{Tensor, keeping};
 /// A smaller buffer takes no more than the request's own bookkeeping does.
 const LEAST_ATTACHED_BYTES: usize = 4 << 10;
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Purpose {
+    Request,
+    Answer,
+    /// A run, or another step that ends by itself.
+    Step,
+}
+
 /// Released when it is dropped.
 #[derive(Debug)]
 pub struct Charge {
     budget: &'static Budget,
-    of_request: bool,
+    purpose: Purpose,
     bytes: usize,
 }
 
 impl Charge {
-    pub(super) fn new(budget: &'static Budget, of_request: bool) -> Self {
-        Self { budget, of_request, bytes: 0 }
+    pub(super) fn new(budget: &'static Budget, purpose: Purpose) -> Self {
+        Self { budget, purpose, bytes: 0 }
     }
 
     pub fn bytes(&self) -> usize {
@@ -31,11 +39,11 @@ impl Charge {
     }
 
     fn account(&self) -> &'static AtomicUsize {
-        if self.of_request { &self.budget.requests } else { &self.budget.others }
+        if self.purpose == Purpose::Request { &self.budget.requests } else { &self.budget.others }
     }
 
     fn weight(&self) -> usize {
-        if self.of_request { REQUEST_WEIGHT } else { 1 }
+        if self.purpose == Purpose::Request { REQUEST_WEIGHT } else { 1 }
     }
 
     /// Raises the charge to `bytes`, if that fits.
@@ -45,7 +53,7 @@ impl Charge {
             return Ok(());
         }
         match budget.largest_request() {
-            _ if !self.of_request => budget.check_ceiling(bytes, 0)?,
+            _ if self.purpose != Purpose::Request => budget.check_ceiling(bytes, 0)?,
             most if bytes > most => {
                 let (needed, most) = (ByteSize(bytes as u64), ByteSize(most as u64));
                 return Err(BudgetError::RequestTooLarge { needed, most });
@@ -56,10 +64,10 @@ impl Charge {
         let total = self.account().fetch_add(more, SeqCst) + more;
         let fits = || {
             let others = budget.used().saturating_sub(self.weight() * bytes);
-            if self.of_request {
+            if self.purpose == Purpose::Request {
                 budget.allows_request(total, bytes, others)
             } else {
-                bytes <= budget.largest_beside(others)
+                bytes <= budget.largest_beside(others, self.purpose)
             }
         };
         // Making room measures the process, which may show that there is less.

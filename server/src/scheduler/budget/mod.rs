@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use bytesize::ByteSize;
 
-pub use self::charge::Charge;
+pub use self::charge::{Charge, Purpose};
 pub use self::resident::LoadReservation;
 use crate::telemetry::resources::{self, MemoryLimit};
 
@@ -31,8 +31,8 @@ pub enum BudgetError {
     )]
     RequestTooLarge { needed: ByteSize, most: ByteSize },
     #[error(
-        "the request needs at least {needed} of memory, and the memory limit leaves {most} for one request; send \
-         smaller inputs, ask for binary outputs, or raise the limit"
+        "the request needs at least {needed} of the memory budget, which has {most} for one request; send smaller \
+         inputs, ask for binary outputs, or raise the memory limit"
     )]
     TooMuchMemory { needed: ByteSize, most: ByteSize },
 }
@@ -106,21 +106,21 @@ impl Budget {
 
     /// The most that one request may hold, with its run and its answer.
     pub fn ceiling(&self) -> usize {
-        self.size() / 16 * 13
+        self.size() / 4 * 3
     }
 
     /// The largest charge that would be granted now.
-    ///
-    /// Each must leave four times its own size free, up to an eighth of the budget. So large ones, however long
-    /// they are held, never crowd out smaller ones.
-    pub fn free(&self) -> usize {
-        self.largest_beside(self.used())
+    pub fn free(&self, purpose: Purpose) -> usize {
+        self.largest_beside(self.used(), purpose)
     }
 
-    fn largest_beside(&self, used: usize) -> usize {
+    /// A charge must leave a multiple of its own size free, up to a share of the budget, so large ones never crowd
+    /// out smaller ones. What a slow caller can hold on to must leave more, so that there is room for runs too.
+    fn largest_beside(&self, used: usize, purpose: Purpose) -> usize {
         let size = self.size_now();
+        let (multiple, sixteenths) = if purpose == Purpose::Step { (1, 1) } else { (16, 3) };
         let left = size.saturating_sub(used);
-        (left / 5).max(left.saturating_sub(size / 8))
+        (left / (1 + multiple)).max(left.saturating_sub(size / 16 * sixteenths))
     }
 
     /// The largest request. The rest of the requests' share is kept for small ones.
@@ -147,17 +147,23 @@ impl Budget {
     fn allows_request(&self, total: usize, bytes: usize, used: usize) -> bool {
         let kept = if bytes <= SMALL_BYTES { 0 } else { self.request_limit / 16 };
         bytes <= NEVER_REFUSED_BYTES
-            || (total + kept <= self.request_limit && REQUEST_WEIGHT * bytes <= self.largest_beside(used))
+            || (total + kept <= self.request_limit
+                && REQUEST_WEIGHT * bytes <= self.largest_beside(used, Purpose::Request))
     }
 
     /// An empty charge for a request's body and tensors.
     pub fn request_charge(&'static self) -> Charge {
-        Charge::new(self, true)
+        Charge::new(self, Purpose::Request)
     }
 
-    /// An empty charge for anything else.
+    /// An empty charge for what lasts until the caller has read it.
+    pub fn answer_charge(&'static self) -> Charge {
+        Charge::new(self, Purpose::Answer)
+    }
+
+    /// An empty charge for work that ends by itself.
     pub fn charge(&'static self) -> Charge {
-        Charge::new(self, false)
+        Charge::new(self, Purpose::Step)
     }
 }
 
@@ -183,14 +189,16 @@ mod tests {
     }
 
     #[test]
-    fn charges_of_any_size_leave_room_for_smaller_ones() {
+    fn unread_answers_leave_room_for_smaller_ones_and_for_runs() {
         for size in [16 * MIB, 137 * MIB, 4096 * MIB] {
             let budget = budget(MIB);
-            let grant =
-                || Some(budget.charge()).and_then(|mut charge| charge.grow_to(size).ok().map(|()| charge));
+            let grant = || {
+                Some(budget.answer_charge()).and_then(|mut charge| charge.grow_to(size).ok().map(|()| charge))
+            };
             let held: Vec<_> = std::iter::from_fn(grant).collect();
-            assert!(held.len() * size > budget.size() / 4 * 3 && budget.used() <= budget.size());
-            assert_eq!(budget.charge().grow_to(size / 2), Ok(()));
+            assert!(held.len() * size > budget.size() / 3 * 2 && budget.used() <= budget.size());
+            assert_eq!(budget.answer_charge().grow_to(size / 32), Ok(()));
+            assert_eq!(budget.charge().grow_to(size * 2), Ok(()));
         }
     }
 
