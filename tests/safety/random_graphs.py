@@ -110,11 +110,13 @@ def reduce(b, x, shape):
     return b.op(operator, x, [b.axis(shape)], keepdims=b.pick([0, 1]))
 
 
+def as_floats(b, x):
+    # ONNX Runtime's optimiser crashes on a Transpose, a Cast of integers and a MatMul in a row.
+    return b.op("Neg", b.op("Cast", x, to=1))
+
+
 def argmax(b, x, shape):
-    # ONNX Runtime's optimiser can crash on a negative axis here.
-    return b.op(
-        "Cast", b.op("ArgMax", x, axis=b.axis(shape) % len(shape), keepdims=b.pick([0, 1])), to=1
-    )
+    return as_floats(b, b.op("ArgMax", x, axis=b.axis(shape), keepdims=b.pick([0, 1])))
 
 
 def along_axis(b, x, shape):
@@ -198,7 +200,7 @@ def recur(b, x, shape):
 
 
 def top(b, x, shape):
-    return b.op("Cast", b.op("TopK", x, [1], axis=b.axis(shape), outputs=2), to=1)
+    return as_floats(b, b.op("TopK", x, [1], axis=b.axis(shape), outputs=2))
 
 
 def gather(b, x, shape):
