@@ -26,6 +26,9 @@ pub struct Evidence {
     /// Whether some output was compared tag by tag.
     pub by_tags: bool,
     pub largest_difference: f64,
+    /// The inputs that both versions were timed on, and the sum of the squares of ln(candidate ÷ stable).
+    pub pairs: u64,
+    pub log_ratio_squared: f64,
     /// Copies that were not run because the replica was busy.
     pub dropped: u64,
 }
@@ -58,6 +61,8 @@ impl Evidence {
         self.by_top_class |= other.by_top_class;
         self.by_tags |= other.by_tags;
         self.largest_difference = self.largest_difference.max(other.largest_difference);
+        self.pairs = self.pairs.saturating_add(other.pairs);
+        self.log_ratio_squared += other.log_ratio_squared;
         self.dropped = self.dropped.saturating_add(other.dropped);
     }
 
@@ -68,8 +73,14 @@ impl Evidence {
 
     /// Adds the times that the two versions took over the same input.
     pub fn record_times(&mut self, stable: Duration, candidate: Duration) {
-        self.stable.record_time(stable);
-        self.candidate.record_time(candidate);
+        let log_ratio = self.candidate.record_time(candidate) - self.stable.record_time(stable);
+        self.pairs += 1;
+        self.log_ratio_squared += log_ratio * log_ratio;
+    }
+
+    /// False if an older server has added times of its own.
+    pub(crate) fn is_paired(&self) -> bool {
+        self.pairs == self.candidate.timed()
     }
 
     /// The rows that agreed, and all rows.
@@ -79,10 +90,10 @@ impl Evidence {
 
     /// With numbers short enough to come back from JSON exactly, as those in a plan must.
     pub(crate) fn storable(mut self) -> Self {
-        for tally in [&mut self.stable, &mut self.candidate] {
-            for sum in [&mut tally.log_latency, &mut tally.log_latency_squared] {
-                *sum = (sum.clamp(0.0, 1e10) * 1e4).round() / 1e4;
-            }
+        let Self { stable, candidate, log_ratio_squared, .. } = &mut self;
+        let sums = [stable, candidate].map(|tally| [&mut tally.log_latency, &mut tally.log_latency_squared]);
+        for sum in sums.into_iter().flatten().chain([log_ratio_squared]) {
+            *sum = (sum.clamp(0.0, 1e10) * 1e4).round() / 1e4;
         }
         self.largest_difference = (self.largest_difference.clamp(0.0, 1e5) * 1e9).round() / 1e9;
         self
@@ -106,11 +117,13 @@ impl Tally {
         self.timed.unwrap_or(self.requests.saturating_sub(self.errors))
     }
 
-    fn record_time(&mut self, latency: Duration) {
+    /// Returns the logarithm.
+    fn record_time(&mut self, latency: Duration) -> f64 {
         let logarithm = (latency.as_secs_f64() * 1e6).max(1.0).ln();
         *self.timed.get_or_insert(0) += 1;
         self.log_latency += logarithm;
         self.log_latency_squared += logarithm * logarithm;
+        logarithm
     }
 
     fn add(&mut self, other: &Self) {

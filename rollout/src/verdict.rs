@@ -19,6 +19,8 @@ const TIMED_SAMPLE: u64 = 30;
 /// to 1.7 times a warm run, and under half a millisecond. These bound what is forgiven for it.
 const COLD_RUNS: f64 = 2.0;
 const COLD_MICROSECONDS: f64 = 1000.0;
+/// From this percentage of the runs on, a candidate is as warm as the stable version.
+const WARM_SHARE: u32 = 50;
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Verdict {
@@ -94,6 +96,8 @@ fn judge_canary(canary: &Canary, share: u32, evidence: &Evidence) -> Verdict {
     if stable.requests < needed.min(STABLE_SAMPLE) {
         return Verdict::Wait("waiting for requests to the stable version to compare with".into());
     }
+    // A request is timed just after the candidate has answered it, which leaves both versions warm.
+    let share = if evidence.is_paired() { WARM_SHARE } else { share };
     match judge_latency(evidence, canary.max_latency_ratio, share, canary.min_requests) {
         Verdict::Pass if in_doubt => {
             Verdict::Wait("its error rate is over the limit; waiting for enough requests to be sure".into())
@@ -102,7 +106,7 @@ fn judge_canary(canary: &Canary, share: u32, evidence: &Evidence) -> Verdict {
     }
 }
 
-/// `share` is the candidate's percentage of the runs. From 50 on, it is as warm as the stable version.
+/// `share` is the candidate's percentage of the runs.
 fn judge_latency(evidence: &Evidence, limit: f64, share: u32, min_requests: u32) -> Verdict {
     let Tally { requests, errors, .. } = evidence.candidate;
     if evidence.candidate.timed() < TIMED_SAMPLE.min(min_requests.into()).min(requests.saturating_sub(errors))
@@ -112,15 +116,22 @@ fn judge_latency(evidence: &Evidence, limit: f64, share: u32, min_requests: u32)
     let (Some(ours), Some(theirs)) = (Latency::of(&evidence.candidate), Latency::of(&evidence.stable)) else {
         return Verdict::Pass;
     };
-    let coldness = (1.0 - f64::from(share) / 50.0).max(0.0);
+    let coldness = (1.0 - f64::from(share) / f64::from(WARM_SHARE)).max(0.0);
     let forgiven = coldness * COLD_RUNS.min(COLD_MICROSECONDS / theirs.mean.exp());
-    let excess = ours.mean - theirs.mean - (limit + forgiven).ln();
+    let log_ratio = ours.mean - theirs.mean;
+    let excess = log_ratio - (limit + forgiven).ln();
+    // Within a pair, the size of the input is no source of doubt.
+    let pairs = evidence.pairs as f64;
+    let variance = match evidence.is_paired() {
+        true => (evidence.log_ratio_squared / pairs - log_ratio * log_ratio).max(0.0) / pairs,
+        false => ours.variance_of_mean + theirs.variance_of_mean,
+    };
     if excess <= 0.0 {
         Verdict::Pass
-    } else if excess > CERTAINTY * (ours.variance_of_mean + theirs.variance_of_mean).sqrt() {
+    } else if excess > CERTAINTY * variance.sqrt() {
         Verdict::Withdraw(format!(
             "it took {:.1} times as long as the stable version ({} against {}) over {} timed runs, {limit} allowed",
-            (ours.mean - theirs.mean).exp(),
+            log_ratio.exp(),
             ours.typical(),
             theirs.typical(),
             evidence.candidate.timed()
@@ -207,6 +218,20 @@ mod tests {
     use super::*;
 
     #[test]
+    fn inputs_of_very_different_sizes_do_not_delay_a_verdict() {
+        let mut evidence = Evidence::default();
+        for request in 0..200 {
+            evidence.stable.record_answer(true);
+            evidence.candidate.record_answer(true);
+            if evidence.wants_timing() {
+                let stable = Duration::from_micros(100 << (request % 10));
+                evidence.record_times(stable, stable.mul_f64(2.3 + f64::from(request % 3) / 10.0));
+            }
+        }
+        assert!(matches!(judge_canary(&Canary::default(), 10, &evidence), Verdict::Withdraw(_)));
+    }
+
+    #[test]
     fn only_what_cold_caches_explain_is_forgiven() {
         // The first two are measurements of one model against itself.
         for (percent, stable, candidate, passes) in [
@@ -222,6 +247,9 @@ mod tests {
                 evidence.candidate.record_answer(true);
                 evidence.record_times(Duration::from_micros(stable), Duration::from_micros(candidate));
             }
+            assert!(matches!(judge_canary(&Canary::default(), percent, &evidence), Verdict::Withdraw(_)));
+            // An older server times a canary's own answers, which find the caches cold.
+            evidence.pairs = 0;
             let verdict = judge_canary(&Canary::default(), percent, &evidence);
             assert_eq!(verdict == Verdict::Pass, passes, "{percent}%: {verdict:?}");
             assert_eq!(matches!(verdict, Verdict::Withdraw(_)), !passes);
