@@ -129,7 +129,7 @@ SCORES = {
     "declared": "g (float[n, 2] x) => (float[n, 2] y) { y = Identity(x) }",
     "left-open": "g (float[n, 2] x) => (float[n, k] y) { y = Softmax(x) }",
     "no-rule": """g (float[n, 2] x) => (float[n, k] y) {
-        noise = RandomUniformLike<high = 0.1>(x) y = Add(x, noise)
+        two = Constant<value = int64[1] {2}>() y = CenterCropPad<axes = [1]>(x, two)
     }""",
 }
 

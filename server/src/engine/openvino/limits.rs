@@ -20,6 +20,9 @@ pub fn check_graph(parsed: &Parsed, graph: &Graph) -> Result<IntegerGuard, Error
         let problem = match port.datatype {
             DataType::Fp64 => "is FP64, which it would round to FP32",
             DataType::Bytes => "holds strings",
+            _ if port.shape.is_none() && graph.inputs.iter().any(|input| input.name == port.name) => {
+                "has an unknown rank"
+            }
             _ if port.classes.is_some() => "is a ZipMap",
             _ => continue,
         };

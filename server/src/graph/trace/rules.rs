@@ -1,6 +1,7 @@
 //! Which rule covers each operator, and the datatype of what it gives.
 
-use super::step::{Ruling, Step};
+use super::step::{Output, Ruling, Step};
+use super::value::Cause;
 use super::{classical, elementwise, fused, indexing, layers, layout};
 use crate::graph::node::Node;
 use crate::graph::ports::{cast_target, datatype};
@@ -51,6 +52,9 @@ pub fn apply(step: &mut Step) -> Ruling {
         "ScatterElements" => indexing::scatter_elements(step),
         "ScatterND" | "ReverseSequence" | "MeanVarianceNormalization" | "RotaryEmbedding" => {
             step.output(step.shape(0)?.to_vec(), &[]).only()
+        }
+        "Bernoulli" | "EyeLike" | "RandomNormalLike" | "RandomUniformLike" => {
+            Output::new(step.shape(0)?.to_vec(), Cause::NoRule.into()).only()
         }
         "NonZero" | "NonMaxSuppression" | "Compress" => indexing::select(step),
         "GridSample" | "RoiAlign" => layers::sample(step),
