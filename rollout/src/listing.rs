@@ -20,6 +20,12 @@ pub struct Listing {
     pub history: Option<History>,
 }
 
+impl Listing {
+    pub fn find(&self, version: Version) -> Option<&Listed> {
+        self.versions.iter().find(|listed| listed.version == version)
+    }
+}
+
 /// Which versions to serve, as in [`Versions`](crate::Versions). At most one field is set.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -37,6 +43,9 @@ pub struct Policy {
 #[serde(default)]
 pub struct History {
     pub record: Record,
+    /// Set if there may be verdicts that `record` lacks, since they could not be read.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub unread: bool,
     /// Why they could not be read, or brought up to date.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<Failure>,

@@ -7,7 +7,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Evidence, Listed, OutputRule, Policy, Reason, Record, Runtime, Share, Source, Swap, Timestamp, Version,
+    Basis, Evidence, Listed, OutputRule, Policy, Reason, Record, Runtime, Share, Source, Swap, Timestamp,
+    Version,
 };
 
 /// The format that this release writes.
@@ -36,9 +37,14 @@ pub struct Plan {
     /// So that files which turned out to be of no use are not fetched again.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sightings: Vec<Sighting>,
-    /// Under `rollout`, until something has served: the version that was alone in storage.
+    /// Under `rollout`, until something has served: the version that was alone in storage, or the next one if
+    /// that cannot load.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub began_with: Option<Version>,
+    /// Under `rollout`, until something has served: whether storage first held several versions. Deleting all
+    /// but one does not make that one safe.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub began_with_several: bool,
 }
 
 /// What the last fetch of a version found.
@@ -125,6 +131,10 @@ pub struct Trial {
     pub round: u64,
     /// The entry that it is compared with.
     pub stable: String,
+    /// A hash of the shadow and the canary that it goes through, or empty if it has neither. Its progress counts
+    /// only for those.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checks: Option<String>,
     /// Set while a ready replica lacks the candidate, which then gets no requests.
     pub paused: bool,
     /// The [`Report::boot`](crate::Report::boot) of each replica whose counts are part of this round.
@@ -180,6 +190,7 @@ impl Plan {
             record: Record::default(),
             sightings: Vec::new(),
             began_with: None,
+            began_with_several: false,
         }
     }
 
@@ -190,11 +201,13 @@ impl Plan {
         (next.number, next.swap) = (self.number + 1, self.swap);
         next.record = self.record_with_default();
         next.record.withdrawals.retain(|withdrawal| withdrawal.failure.reason != Reason::InsufficientMemory);
+        if self.source.uri == next.source.uri {
+            (next.began_with, next.began_with_several) = (self.began_with, self.began_with_several);
+        }
         if self.source.same_place(&next.source) {
             let lasts = |entry: &&Entry| matches!(entry.stage, Stage::Serving | Stage::Trial(_));
             next.entries = self.entries.iter().filter(lasts).cloned().collect();
             next.stored_policy = self.stored_policy.clone();
-            next.began_with = self.began_with;
             next.routes = self.routes.clone();
             next.routes.labels.retain(|_, version| self.serving_entry(*version).is_some());
         }
@@ -210,7 +223,8 @@ impl Plan {
         if let Some(stable) =
             self.stable().filter(|it| it.digest.as_ref().is_some_and(|d| !is_withdrawn(it, d)))
         {
-            record.pass(stable, crate::Basis::Served, 0);
+            let basis = if record.is_blank() { Basis::Inferred } else { Basis::Served };
+            record.pass(stable, basis, 0);
         }
         record
     }

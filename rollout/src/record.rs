@@ -41,6 +41,9 @@ pub enum Basis {
     Named,
     /// They were the model's only version when it began.
     First,
+    /// They were the default of a plan or a status that kept no record. It becomes `Served` once the planner has
+    /// worked out which numbers in the spec were already spent.
+    Inferred,
     /// They served with no `rollout`, or for a reason that this release does not know.
     #[serde(other)]
     Served,
@@ -53,12 +56,16 @@ pub struct Withdrawal {
     pub version: Version,
     pub fingerprint: String,
     pub digest: String,
-    /// Set when the same bytes were serving at the time. Then only this version, run this way, is barred.
+    /// Set when the same bytes were serving, or had passed. Then only this version, run this way, is barred.
     #[serde(default, skip_serializing_if = "Option::is_none", with = "crate::stored")]
     pub only_with: Option<Runtime>,
     /// A hash of the shadow and the canary that judged it. Other ones may try it again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub judged_by: Option<String>,
+    /// Set when it was compared with a newer version that had been deleted, and that may be the one at fault.
+    /// Naming it in `specific` then overrules the verdict.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub against_deleted: bool,
     /// `Withdrawn`, `Quarantined` or `InsufficientMemory`, with the evidence.
     pub failure: Failure,
     #[serde(default, skip_serializing_if = "is_zero")]
@@ -84,6 +91,8 @@ pub enum NamingField {
     Approve,
     Promote,
     Specific,
+    /// Any of `versions.labels`, which waives only the signature check.
+    Label,
     /// A field that only a later release knows.
     #[serde(other)]
     Unknown,
@@ -198,8 +207,12 @@ impl Withdrawal {
         self.is_verdict() && self.digest == pass.digest && self.covers(pass.version, &pass.runtime)
     }
 
+    /// Each set of checks keeps its own verdict, and a crash replaces none of them.
     fn is_same(&self, other: &Self) -> bool {
+        let judges = self.judged_by.as_ref().zip(other.judged_by.as_ref());
         (self.version, &self.digest, &self.only_with) == (other.version, &other.digest, &other.only_with)
+            && self.is_verdict() == other.is_verdict()
+            && judges.is_none_or(|(ours, theirs)| ours == theirs)
     }
 }
 
@@ -229,7 +242,7 @@ impl From<Written> for Record {
             version,
             digest: String::new(),
             runtime: Runtime::default(),
-            basis: Basis::Served,
+            basis: Basis::Inferred,
             at: 0,
         }));
         let overrides =

@@ -155,3 +155,49 @@ def test_a_rollouts_record_is_written_again_when_the_cache_is_deleted(serve, rep
     eventually(lambda: list(tmp_path.glob("cache/plans/*/*.json")), "the plan to be saved again")
     kill(server)
     assert answer(serve(config=config, cache_dir=tmp_path / "cache")) == (1, 1)
+
+
+def serve_1_and_then_2(start, repository):
+    repository.publish("m", 1, models.times(1))
+    server = start()
+    repository.publish("m", 2, models.times(2))
+    server.wait_for_versions("m", 2)
+    eventually(lambda: not status(server)["progress"], "the swap to end")
+    assert server.stop() == 0
+
+
+def test_a_version_that_was_deleted_while_stopped_is_not_loaded_again(start, repository):
+    serve_1_and_then_2(start, repository)
+    repository.remove("m/2")
+    server = start()
+    assert (answer(server), server.metric("baton_loads_total")) == ((1, 1), 1)
+
+
+def test_a_deleted_version_comes_back_if_the_one_before_it_is_junk(start, repository):
+    serve_1_and_then_2(start, repository)
+    repository.remove("m/2")
+    repository.write("m/1/model.onnx", b"junk")
+    assert answer(start()) == (2, 2)
+
+
+@pytest.mark.parametrize("older", ["missing", "junk"])
+@pytest.mark.parametrize(
+    "versions",
+    [lambda it: {"labels": {"a": it}}, lambda it: {"specific": [it]}],
+    ids=["label", "specific"],
+)
+def test_going_back_to_a_version_that_cannot_serve_keeps_the_last_good_copy(
+    serve, repository, tmp_path, versions, older
+):
+    config = Config(repository)
+
+    def start(version):
+        path = config.set(m={"rollout": {}, "versions": versions(version)})
+        return serve(config=path, cache_dir=tmp_path / "cache")
+
+    repository.publish("m", 2, models.times(2))
+    assert start(2).stop() == 0
+    repository.write("m/2/model.onnx", b"junk")
+    if older == "junk":
+        repository.publish("m", 1, b"junk")
+    assert answer(start(1)) == (2, 2)

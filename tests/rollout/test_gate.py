@@ -214,3 +214,59 @@ def test_a_cache_of_the_first_release_opens_with_its_withdrawals(hold_back, star
     wait_for_state(server, 2, "Withdrawn")
     assert (answer(server), server.metric("baton_loads_total")) == ((1, 1), 1)
     assert server.metric("baton_storage_read_bytes_total") == 0
+
+
+@pytest.mark.parametrize("address", ["m", "copy"])
+@pytest.mark.parametrize("rollout", [{}, {"rollout": {}}], ids=["plain", "rollout"])
+def test_another_config_file_on_the_cache_vouches_for_nothing(
+    start, config, repository, tmp_path, address, rollout
+):
+    config.set(m=rollout)
+    staging = start(config=shutil.copy(config.path, tmp_path / "staging.yaml"))
+    repository.publish("m", 2, models.times(2))
+    staging.wait_for_versions("m", 2)
+    assert staging.stop() == 0
+
+    shutil.copytree(repository.root / "m", repository.root / "copy")
+    config.set(m={"rollout": APPROVAL, "source": {"uri": str(repository.root / address)}})
+    server = start(ready=False)
+    wait_for_problem(server, "NoVersionPassed")
+    assert not server.is_ready()
+
+
+def test_a_namesake_in_another_config_file_begins_on_its_own(
+    hold_back, start, config, repository, tmp_path
+):
+    assert hold_back({"rollout": SHADOW}, models.times(2), "Withdrawn").stop() == 0
+    repository.publish("other", 1, models.times(5))
+    config.set(m={"rollout": SHADOW, "source": {"uri": str(repository.root / "other")}})
+    assert answer(start(config=shutil.copy(config.path, tmp_path / "other.yaml"))) == (1, 5)
+
+
+def test_pruning_and_a_restart_do_not_start_a_model_whose_record_is_lost(start, config, repository):
+    repository.publish("m", 2, models.times(2))
+    config.set(m={"rollout": SHADOW})
+    server = start(ready=False)
+    wait_for_problem(server, "NoVersionPassed")
+    assert server.stop() == 0
+    repository.remove("m/1")
+    assert "add `promote: 2`" in wait_for_problem(start(ready=False), "NoVersionPassed")
+
+
+def test_a_broken_first_upload_gives_way_to_the_next_after_a_restart(start, config, repository):
+    repository.write("m/1/model.onnx", b"junk")
+    config.set(m={"rollout": SHADOW})
+    server = start(ready=False)
+    wait_for_state(server, 1, "Failed")
+    assert server.stop() == 0
+    repository.publish("m", 2, models.times(2))
+    assert answer(start()) == (2, 2)
+
+
+def test_status_says_what_answers_after_a_move_to_other_bytes(start, config, repository):
+    config.set(m={"rollout": SHADOW})
+    server = start()
+    repository.publish("other", 1, models.times(5))
+    config.set(m={"rollout": SHADOW, "source": {"uri": str(repository.root / "other")}})
+    assert "what was loaded before goes on serving" in wait_for_problem(server, "NoVersionPassed")
+    assert answer(server) == (1, 1)

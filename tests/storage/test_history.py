@@ -24,10 +24,10 @@ ROLLOUT = {"shadow": {"percent": 100, "minRequests": 10}}
 def start(serve, tmp_path):
     """Each server has a cache folder of its own, and so no record but the history."""
 
-    def start(store, write_history=True, **flags):
+    def start(store, write_history=True, rollout=ROLLOUT, **flags):
         source = {"uri": f"{store.uri}/m", "writeHistory": write_history}
         config = Config(Repository(tmp_path / "unused")).set(
-            m={"source": source, "rollout": ROLLOUT}
+            m={"source": source, "rollout": rollout}
         )
         return serve(config=config, env=store.env, **flags)
 
@@ -96,6 +96,16 @@ def test_a_damaged_history_is_left_alone_and_opens_no_gate(start, folder):
     assert "Restore it" in wait_for_problem(server, "HistoryUnavailable")
     wait_for_problem(server, "NoVersionPassed")
     assert folder.get(HISTORY).endswith(b'"vers')
+
+
+def test_a_number_in_the_spec_starts_nothing_until_a_damaged_history_is_dealt_with(start, folder):
+    folder.publish(1)
+    folder.put(HISTORY, "{")
+    server = start(folder, rollout=ROLLOUT | {"approve": 1}, ready=False)
+    assert "until the history can be read" in wait_for_problem(server, "NoVersionPassed")
+    assert not server.is_ready()
+    folder.delete(HISTORY)
+    eventually(server.is_ready, "the named version to serve")
 
 
 def test_static_mode_writes_it_too(start, folder):

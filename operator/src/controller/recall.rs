@@ -13,7 +13,7 @@ pub fn from_status(model: &InferenceModel) -> Record {
     let default = serving().find(|it| Some(it.version) == status.serving_version);
     let pass = default.and_then(|it| {
         let (version, digest) = (it.version, it.digest.clone()?);
-        Some(Pass { version, digest, runtime: Runtime::default(), basis: Basis::Served, at: 1 })
+        Some(Pass { version, digest, runtime: Runtime::default(), basis: Basis::Inferred, at: 1 })
     });
     // Bytes that were also serving failed only on another runtime, which is checked again.
     let withdrawn = status.versions.iter().filter(|it| serving().all(|served| served.digest != it.digest));
@@ -59,6 +59,7 @@ fn withdrawal(version: &VersionStatus) -> Option<Withdrawal> {
         digest: version.digest.clone()?,
         only_with: None,
         judged_by: None,
+        against_deleted: false,
         failure: Failure::new(reason, version.message.clone().unwrap_or_default()),
         at: 1,
     })

@@ -47,6 +47,12 @@ impl Intent {
         })
     }
 
+    /// The numbers that `rollout` ties to the first bytes that they match: its namings, and the labels.
+    pub(crate) fn bound_numbers(&self) -> impl Iterator<Item = (NamingField, Version)> {
+        let labelled = self.versions.labels.values().filter(|_| self.rollout.is_some());
+        self.namings().chain(labelled.map(|version| (NamingField::Label, *version)))
+    }
+
     /// The versions that a label or `traffic` names.
     pub fn routed_versions(&self) -> impl Iterator<Item = Version> {
         self.versions.labels.values().copied().chain(self.traffic.iter().map(|share| share.version))

@@ -72,7 +72,7 @@ impl Round<'_> {
                 return;
             }
             // A replica loads withdrawn bytes only if the plan asks for them by digest.
-            if self.gate().is_withdrawn(Subject { digest: Some(digest), ..entry.subject() }) {
+            if self.plan.record.against(entry.version, digest, &entry.runtime).any(Withdrawal::is_verdict) {
                 next.digest = Some(digest.to_owned());
             }
         }
@@ -117,13 +117,21 @@ impl Round<'_> {
 
     /// Removes a candidate and remembers why.
     pub(super) fn withdraw(&mut self, entry: &Entry, digest: &str, failure: Failure) {
-        let also_serving = self.plan.serving().any(|serving| serving.digest.as_deref() == Some(digest));
+        let is_proven = self.plan.serving().any(|serving| serving.digest.as_deref() == Some(digest))
+            || self.plan.record.passes.iter().any(|pass| pass.digest == digest);
+        let is_deleted = |stable: &Entry| self.listing.is_none_or(|it| it.find(stable.version).is_none());
+        let is_weak = |earlier: &Withdrawal| earlier.against_deleted || !earlier.is_verdict();
+        let against_deleted = failure.reason == Reason::Withdrawn
+            && self.plan.stable().is_some_and(|stable| entry.version < stable.version && is_deleted(stable))
+            && !self.intent.versions.specific.contains(&entry.version)
+            && self.plan.record.against(entry.version, digest, &entry.runtime).all(is_weak);
         let withdrawal = Withdrawal {
             version: entry.version,
             fingerprint: entry.fingerprint.clone(),
             digest: digest.to_owned(),
-            only_with: also_serving.then(|| entry.runtime.clone()),
+            only_with: is_proven.then(|| entry.runtime.clone()),
             judged_by: self.gate().judges().filter(|_| failure.reason == Reason::Withdrawn),
+            against_deleted,
             failure,
             at: self.plan.record.after(self.now),
         };

@@ -1,7 +1,7 @@
 //! Moves each wanted entry towards serving: one replica, then all, then the checks, then promotion.
 
-use super::{Fleet, Gate, Round, Selection, routing};
-use crate::{Entry, EventKind, Intent, Plan, Stage, shortened};
+use super::{Round, Selection, routing, signatures::SignatureGate};
+use crate::{Entry, EventKind, Stage, shortened};
 
 impl Round<'_> {
     pub(super) fn advance(&mut self, selection: &Selection) {
@@ -13,18 +13,24 @@ impl Round<'_> {
         for entry in self.plan.entries.clone() {
             let wanted = selection.wants.iter().any(|want| want.target.as_ref() == Some(&entry.id));
             let course = self.course(&entry, selection);
+            let signature = self.gate().contender_gate(selection, &entry);
             match &entry.stage {
                 Stage::FirstLoad { .. } if entry.has_failed() => self.first_load(&entry, selection),
                 Stage::Swapping(handover) => self.hand_over(&entry, handover, selection),
                 _ if !wanted => {}
-                Stage::Serving if course == Course::Trial => self.begin_trial(&entry),
+                Stage::Serving if course == Course::Trial && signature == SignatureGate::Open => {
+                    self.begin_trial(&entry)
+                }
                 Stage::Serving => {}
                 Stage::Retiring { .. } => self.set_stage(&entry.id, Stage::Queued),
+                Stage::FirstLoad { .. } if self.gate().signature_gate(selection, &entry).is_closed() => {}
                 _ if course == Course::Behind => self.set_stage(&entry.id, Stage::Queued),
                 Stage::Queued => self.begin(&entry, selection),
                 Stage::FirstLoad { .. } => self.first_load(&entry, selection),
+                _ if signature.is_closed() => self.set_stage(&entry.id, Stage::Queued),
                 Stage::Trial(trial) if course == Course::Trial => self.judge(&entry, trial),
                 _ if !self.fleet.everywhere(&entry) => self.set_stage(&entry.id, Stage::Loading),
+                _ if signature == SignatureGate::Unknown => {}
                 _ if course == Course::Trial => self.begin_trial(&entry),
                 _ if may_promote => self.promote(&entry, ""),
                 _ => {}
@@ -40,7 +46,8 @@ impl Round<'_> {
         // The routes give numbers, so new bytes under the default's number would take its place at once.
         let replaces_stable = stable.is_some_and(|it| it.version == entry.version);
         let is_cleared = selection.basis(&entry.id).is_some()
-            || (entry.digest.is_none() && self.gate().clearance(entry.subject()).is_some());
+            || ((entry.digest.is_none() || self.fleet.loaded(entry) == 0)
+                && self.gate().clearance(entry.subject()).is_some());
         match (&selection.anchor, stable) {
             _ if stable.is_some_and(|stable| stable.id == entry.id) => Course::Open,
             (Some(anchor), _) if anchor.target == entry.id => Course::Open,
@@ -80,7 +87,7 @@ impl Round<'_> {
     fn first_load(&mut self, entry: &Entry, selection: &Selection) {
         let Stage::FirstLoad { replica, since, failed } = &entry.stage else { return };
         if entry.digest.is_some() && self.fleet.loaded(entry) > 0 {
-            if signature_gate(self.intent, self.fleet, &self.plan, selection, entry) == SignatureGate::Open {
+            if self.gate().signature_gate(selection, entry) == SignatureGate::Open {
                 self.set_stage(&entry.id, Stage::Loading);
             }
         } else if self.fleet.gave_up(replica, entry, *since, self.now)
@@ -123,45 +130,4 @@ enum Course {
     Trial,
     /// It would become the default, but another goes first.
     Behind,
-}
-
-#[derive(PartialEq)]
-pub(super) enum SignatureGate {
-    Open,
-    /// No replica that holds the incumbent has answered.
-    Unknown,
-    Closed(String),
-}
-
-/// The entry whose callers `entry` would take over, unless the user has let it through.
-pub(super) fn guarded<'a>(
-    intent: &Intent,
-    plan: &'a Plan,
-    selection: &Selection,
-    entry: &Entry,
-) -> Option<&'a Entry> {
-    if (Gate { intent, plan }).is_let_through(entry.subject()) {
-        return None;
-    }
-    let is_top = selection.top().is_none_or(|top| top == entry.id);
-    let stable = plan.stable().filter(|stable| is_top || entry.version > stable.version);
-    plan.serving_entry(entry.version).or(stable)
-}
-
-pub(super) fn signature_gate(
-    intent: &Intent,
-    fleet: Fleet<'_>,
-    plan: &Plan,
-    selection: &Selection,
-    entry: &Entry,
-) -> SignatureGate {
-    let Some(incumbent) = guarded(intent, plan, selection, entry) else { return SignatureGate::Open };
-    match (fleet.signature(incumbent), fleet.signature(entry)) {
-        (Some(old), Some(new)) => match old.refuse_change_to(new) {
-            Some(failure) => SignatureGate::Closed(shortened(&failure.message)),
-            None => SignatureGate::Open,
-        },
-        _ if fleet.any_ready() => SignatureGate::Unknown,
-        _ => SignatureGate::Open,
-    }
 }

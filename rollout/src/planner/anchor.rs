@@ -46,7 +46,7 @@ impl Selection {
 
     /// The versions to try, best first. Empty if no anchor is needed.
     fn prospects(&self, gate: Gate<'_>, listed: &BTreeMap<Version, &Listed>) -> Vec<Version> {
-        let Gate { intent, plan } = gate;
+        let Gate { intent, plan, .. } = gate;
         let top = self.by_policy().find(|want| want.target.is_some()).map(|want| want.version);
         let passed = plan.record.passes.iter().rev().map(|pass| pass.version);
         match (&intent.rollout, plan.stable()) {
@@ -92,7 +92,7 @@ impl Selection {
 }
 
 fn basis(gate: Gate<'_>, subject: Subject<'_>) -> Option<Basis> {
-    let Gate { intent, plan } = gate;
+    let Gate { intent, plan, .. } = gate;
     if intent.rollout.is_none() {
         let last = plan.record.passes.last()?;
         return subject.digest.is_none_or(|digest| digest == last.digest).then_some(last.basis);

@@ -1,12 +1,15 @@
 //! Reads the record against the user's settings: which bytes may load, and which may be the default.
 //!
-//! A digest is known only once a replica has fetched the files. Until then the answers here are hopeful, and
-//! only say what is worth fetching. Nothing becomes the default before its digest is known.
+//! A digest and a signature are known only once a replica has loaded the files. Until then the answers here are
+//! hopeful, and only say what is worth loading. Nothing becomes the default on a hopeful answer.
 
-use crate::{Basis, Entry, Intent, NamingField, Plan, Precision, Runtime, Step, Version, Withdrawal, stored};
+use super::Fleet;
+use crate::{
+    Basis, Entry, Intent, Listing, NamingField, Plan, Precision, Runtime, Step, Version, Withdrawal, stored,
+};
 
 /// A version's bytes, run one way.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) struct Subject<'a> {
     pub version: Version,
     pub digest: Option<&'a str>,
@@ -23,11 +26,25 @@ impl Entry {
 pub(super) struct Gate<'a> {
     pub intent: &'a Intent,
     pub plan: &'a Plan,
+    pub fleet: Fleet<'a>,
 }
 
 impl<'a> Gate<'a> {
     /// Why `subject` may be the default under `rollout` with no more checks, if it may.
     pub fn clearance(self, subject: Subject<'_>) -> Option<Basis> {
+        self.standing(subject).or_else(|| {
+            // With nothing serving, not even its signature could be checked.
+            let passes = self.plan.stable().is_some()
+                && !self.is_withdrawn(subject)
+                && self.fits_pin(subject)
+                && self.steps(subject).is_empty()
+                && !self.default_route_gate(subject).is_closed();
+            passes.then(|| self.basis_of_passing())
+        })
+    }
+
+    /// The clearance that the record or a person gives, which rests on no check that is still to be made.
+    pub fn standing(self, subject: Subject<'_>) -> Option<Basis> {
         let Subject { version, digest, runtime } = subject;
         if self.is_named_by(NamingField::Promote, subject) {
             return Some(Basis::Forced);
@@ -51,13 +68,7 @@ impl<'a> Gate<'a> {
         if let Some(earlier) = earlier {
             return Some(earlier.basis);
         }
-        let has_steps = !self.steps(subject).is_empty();
-        match self.is_named_to_go_back(subject) {
-            _ if has_steps => None,
-            true => Some(Basis::Named),
-            // With nothing serving, not even its signature could be checked.
-            false => stable.map(|_| self.basis_of_passing()),
-        }
+        (self.is_named_to_go_back(subject) && self.steps(subject).is_empty()).then_some(Basis::Named)
     }
 
     /// What `subject` has to go through, in order.
@@ -71,6 +82,11 @@ impl<'a> Gate<'a> {
         shadow.chain(canary).filter(|_| is_checked).chain(needs_approval.then_some(Step::Approval)).collect()
     }
 
+    /// What [`Trial::checks`](crate::Trial::checks) should be for `subject`.
+    pub fn checks(self, subject: Subject<'_>) -> String {
+        self.judges().filter(|_| !self.is_named_to_go_back(subject)).unwrap_or_default()
+    }
+
     pub fn basis_of_passing(self) -> Basis {
         let needed_approval = self.intent.rollout.as_ref().is_some_and(|it| it.require_approval);
         if needed_approval { Basis::Approved } else { Basis::Checked }
@@ -80,21 +96,14 @@ impl<'a> Gate<'a> {
     pub fn is_named_by(self, field: NamingField, subject: Subject<'_>) -> bool {
         let mut namings = self.plan.record.namings.iter();
         let naming = namings.find(|it| (it.field, it.version) == (field, subject.version));
-        self.intent.namings().any(|named| named == (field, subject.version))
+        self.intent.bound_numbers().any(|named| named == (field, subject.version))
             && self.fits_pin(subject)
             && naming.is_none_or(|naming| {
                 let digests = naming.digest.as_deref().zip(subject.digest);
                 digests.is_none_or(|(named, found)| named == found)
-                    && (field == NamingField::Specific
+                    && (matches!(field, NamingField::Specific | NamingField::Label)
                         || [Precision::Fp32, naming.precision].contains(&subject.runtime.precision))
             })
-    }
-
-    /// Whether the user has let these bytes past the signature check.
-    pub fn is_let_through(self, subject: Subject<'_>) -> bool {
-        self.intent.allow_breaking_changes
-            || self.intent.holds(subject.version)
-            || [NamingField::Approve, NamingField::Promote].iter().any(|it| self.is_named_by(*it, subject))
     }
 
     /// Whether a shadow or a canary has judged against it, whatever has changed since.
@@ -117,7 +126,19 @@ impl<'a> Gate<'a> {
 
     pub fn withdrawals(self, subject: Subject<'_>) -> impl Iterator<Item = &'a Withdrawal> {
         let Subject { version, digest, runtime } = subject;
-        digest.into_iter().flat_map(move |digest| self.plan.record.against(version, digest, runtime))
+        let all =
+            digest.into_iter().flat_map(move |digest| self.plan.record.against(version, digest, runtime));
+        all.filter(move |it| !(it.against_deleted && self.is_named_by(NamingField::Specific, subject)))
+    }
+
+    /// Whether a lost record may be in a history that `listing` does not show. It would say which numbers in the
+    /// spec are spent, so nothing can start without it.
+    pub fn awaits_history(self, listing: Option<&Listing>) -> bool {
+        let history = listing.and_then(|listing| listing.history.as_ref());
+        self.intent.rollout.is_some()
+            && self.plan.record.is_blank()
+            && self.plan.stable().is_none()
+            && history.map_or(self.plan.source.write_history, |history| history.unread)
     }
 
     /// False if `versions.digests` says that this version is other bytes.

@@ -1,6 +1,6 @@
 //! Resource-preserving swaps: one replica at a time unloads the old entries and loads the new one.
 
-use super::{Round, Selection, advance::guarded, routing};
+use super::{Round, Selection, routing};
 use crate::{Entry, Handover, Replica, Routes, Stage, Swap};
 
 impl Round<'_> {
@@ -81,7 +81,7 @@ impl Round<'_> {
     }
 
     fn compatible_with(&self, entry: &Entry, selection: &Selection) -> Option<String> {
-        guarded(self.intent, &self.plan, selection, entry).map(|incumbent| incumbent.id.clone())
+        self.gate().guarded(selection, entry).map(|incumbent| incumbent.id.clone())
     }
 
     fn others_ready(&self, name: &str) -> bool {

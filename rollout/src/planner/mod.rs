@@ -1,14 +1,16 @@
 //! The planner. A round runs four passes until none changes the plan:
 //!
-//! 1. `absorb` learns from the reports: digests, failures and crashes. `recording` keeps the record in step.
+//! 1. `absorb` learns from the reports: digests, failures and crashes. `recording` keeps the record in step,
+//!    and `beginning` the version that a model with no record may start from.
 //! 2. `selection` works out which entries the user's policy asks for, `precision` how each runs, and `anchor`
-//!    which goes first. They all ask `gate` what the record allows.
+//!    which goes first. They all ask `gate` what the record and `signatures` allow.
 //! 3. `advance` moves each of those one stage on, with `handover` and `trial` for their own stages.
 //! 4. `routing` points the routes at what serves, and retires the rest.
 
 mod absorb;
 mod advance;
 mod anchor;
+mod beginning;
 mod fleet;
 mod gate;
 mod handover;
@@ -18,6 +20,7 @@ mod recording;
 mod relocate;
 mod routing;
 mod selection;
+mod signatures;
 mod summary;
 mod trial;
 
@@ -90,8 +93,9 @@ pub fn plan(intent: &Intent, observed: Observed<'_>, last: &Plan, now: Timestamp
 
 /// The status of `plan` as it stands, with no decision taken.
 pub fn describe(intent: &Intent, observed: Observed<'_>, plan: &Plan) -> Status {
-    let selection = Selection::new(intent, observed.usable_listing(), plan);
-    summary::Summary { intent, observed, fleet: Fleet(observed.replicas), plan, selection }.status()
+    let fleet = Fleet(observed.replicas);
+    let selection = Selection::new(Gate { intent, plan, fleet }, observed.usable_listing());
+    summary::Summary { intent, observed, fleet, plan, selection }.status()
 }
 
 struct Round<'a> {
@@ -125,8 +129,9 @@ impl Round<'_> {
             let before = self.plan.clone();
             self.abandon_routes_left_behind();
             self.absorb();
+            self.note_beginning();
             self.bind_namings();
-            let selection = Selection::new(self.intent, self.listing, &self.plan);
+            let selection = Selection::new(self.gate(), self.listing);
             selection.apply(&mut self.plan);
             self.advance(&selection);
             self.route(&selection);
@@ -147,7 +152,7 @@ impl Round<'_> {
     }
 
     fn gate(&self) -> Gate<'_> {
-        Gate { intent: self.intent, plan: &self.plan }
+        Gate { intent: self.intent, plan: &self.plan, fleet: self.fleet }
     }
 
     fn set_stage(&mut self, id: &str, stage: Stage) {

@@ -13,7 +13,7 @@ pub(super) fn runtime_for(
     listed: Option<&Listed>,
     by_policy: bool,
 ) -> Runtime {
-    let Gate { intent, plan } = gate;
+    let Gate { intent, plan, .. } = gate;
     let (wanted, stable) = (&intent.runtime, plan.stable());
     let full = Runtime { precision: Precision::Fp32, ..wanted.clone() };
     if *wanted == full || stable.is_some_and(|stable| stable.runtime.precision == wanted.precision) {

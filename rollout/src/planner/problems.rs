@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::summary::Summary;
+use super::{gate::Subject, summary::Summary};
 use crate::{
-    Entry, Failure, Listing, MAX_VERSIONS, NamingField, Progress, Reason, Stage, VersionState, VersionStatus,
-    shortened,
+    Entry, Failure, Listed, Listing, MAX_VERSIONS, NamingField, Progress, Reason, Stage, VersionState,
+    VersionStatus, shortened,
 };
 
 /// How long a replica that holds a step back may be silent before it counts as stalled.
@@ -49,8 +49,7 @@ impl Summary<'_> {
             let message = format!("Version {} goes on serving, but {mismatch}", entry.title());
             problems.push(Failure::new(Reason::DigestMismatch, message));
         }
-        let listing = self.observed.listing.and_then(|listing| listing.as_ref().ok());
-        problems.extend(listing.and_then(|listing| listing.history.as_ref()?.failure.clone()));
+        problems.extend(self.history_failure());
         let holding_back =
             progress.iter().flat_map(|it| &it.waiting_for).filter_map(|name| self.fleet.get(name));
         for replica in holding_back.filter(|replica| replica.silent_for >= STALLED_AFTER) {
@@ -66,19 +65,45 @@ impl Summary<'_> {
     /// Gives the line to add. It suggests no newer version than it has to, since the newest may be the very one
     /// that a lost record kept out.
     fn missing_start(&self, listing: &Listing) -> Option<Failure> {
-        let mut versions: Vec<_> = listing.versions.iter().map(|listed| listed.version).collect();
-        versions.sort_unstable();
-        let last = self.gate().last_default().filter(|last| versions.contains(last));
-        let suggested = last.or(versions.first().copied()).filter(|_| self.lacks_a_start())?;
+        if !self.lacks_a_start() {
+            return None;
+        }
+        let gate = self.gate();
+        let is_kept_out = |files: &Listed| {
+            let digest = self.plan.digest_of(files);
+            let subject = Subject { version: files.version, digest, runtime: &self.intent.runtime };
+            gate.is_withdrawn(subject) || !gate.fits_pin(subject)
+        };
+        let loadable = listing.versions.iter().filter(|it| it.incomplete.is_none() && !gate.cannot_load(it));
+        let suggested = loadable
+            .min_by_key(|it| (is_kept_out(it), Some(it.version) != gate.last_default(), it.version))?
+            .version;
         let is_spent = self.intent.namings().any(|named| named == (NamingField::Promote, suggested));
         let action = if is_spent { "remove, and then add again," } else { "add" };
-        let message = format!(
-            "No version in {} is known to have passed, so none serves. To start from version {suggested}, \
-             {action} `promote: {suggested}` under `rollout`; or give the number of another that you trust. \
-             Newer ones are then checked against it",
-            self.plan.source.uri
-        );
+        let advice = match gate.awaits_history(Some(listing)) {
+            true => "None starts until the history can be read, or source.writeHistory is off".into(),
+            false => format!(
+                "To start from version {suggested}, {action} `promote: {suggested}` under `rollout`; or give the \
+                 number of another that you trust. Newer ones are then checked against it"
+            ),
+        };
+        let effect =
+            if self.fleet.any_ready() { "what was loaded before goes on serving" } else { "none serves" };
+        let message =
+            format!("No version in {} is known to have passed, so {effect}. {advice}", self.plan.source.uri);
         Some(Failure::new(Reason::NoVersionPassed, message))
+    }
+
+    fn history_failure(&self) -> Option<Failure> {
+        let listing = self.observed.usable_listing();
+        match listing.map(|listing| &listing.history)? {
+            Some(history) => history.failure.clone(),
+            None => self.plan.source.write_history.then(|| {
+                let message = "The replicas neither read nor write the history; use a newer image, or turn \
+                               source.writeHistory off";
+                Failure::new(Reason::HistoryUnavailable, message)
+            }),
+        }
     }
 
     fn overdue(&self, progress: Option<&Progress>) -> Option<Failure> {
@@ -104,9 +129,12 @@ impl Summary<'_> {
         };
         let (version, change) =
             self.plan.serving().find_map(|entry| Some((entry.version, change(entry)?)))?;
+        let has_older =
+            self.intent.rollout.is_some() && listing.versions.iter().any(|it| it.version < version);
+        let way_back = if has_older { ", or go back to one by naming it in versions.specific" } else { "" };
         let message = format!(
             "Version {version} was {change} {} and nothing has replaced it. Running replicas carry on, but new \
-             ones cannot load it; restore its files or publish a good version",
+             ones cannot load it; restore its files or publish a good version{way_back}",
             self.plan.source.uri
         );
         Some(Failure::new(Reason::SourceChanged, message))

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Round;
-use crate::{Basis, Entry, Naming, Sighting, Version};
+use crate::{Basis, Entry, Naming, NamingField, Sighting, Version};
 
 impl Round<'_> {
     pub(super) fn open_record(&mut self) {
@@ -20,17 +20,44 @@ impl Round<'_> {
         for withdrawal in self.plan.record.withdrawals.iter_mut().filter(|it| it.is_verdict()) {
             withdrawal.judged_by = withdrawal.judged_by.take().or_else(|| judges.clone());
         }
-        if self.intent.rollout.is_none() || !self.plan.record.is_blank() {
-            self.plan.began_with = None;
-        } else if let Some([only]) = self.listing.map(|listing| &listing.versions[..]) {
-            self.plan.began_with = Some(only.version);
+        self.spend_earlier_numbers();
+    }
+
+    /// Where no record was kept, the numbers in the spec may have been used long ago. One whose version serves
+    /// stands for those bytes, and an `approve` or a `promote` that the default has overtaken stands for none.
+    fn spend_earlier_numbers(&mut self) {
+        let Some(pass) = self.plan.record.passes.iter_mut().rfind(|it| it.basis == Basis::Inferred) else {
+            return;
+        };
+        // The later time makes it replace any copy that has reached the history.
+        (pass.basis, pass.at) = (Basis::Served, pass.at.saturating_add(1));
+        let (default, digest) = (pass.version, pass.digest.clone());
+        for (field, version) in self.intent.bound_numbers() {
+            let held = || self.plan.entries.iter().filter(|entry| entry.version == version);
+            let spent_on = match self.plan.serving_entry(version) {
+                _ if held().any(Entry::is_candidate) => None,
+                Some(serving) => serving.digest.clone(),
+                None if version == default => Some(digest.clone()).filter(|digest| !digest.is_empty()),
+                None => {
+                    let lets_through = matches!(field, NamingField::Approve | NamingField::Promote);
+                    (lets_through && version < default).then(String::new)
+                }
+            };
+            let namings = &mut self.plan.record.namings;
+            match namings.iter_mut().find(|it| (it.field, it.version) == (field, version)) {
+                Some(naming) => naming.digest = naming.digest.take().or(spent_on),
+                None => namings.extend(spent_on.map(|digest| {
+                    let precision = self.intent.runtime.precision;
+                    Naming { field, version, digest: Some(digest), precision, at: self.now }
+                })),
+            }
         }
     }
 
     /// Ties each number in the spec to the first bytes that it matches.
     pub(super) fn bind_namings(&mut self) {
         let mut namings = Vec::<Naming>::new();
-        for (field, version) in self.intent.namings() {
+        for (field, version) in self.intent.bound_numbers() {
             let is_it = |naming: &&Naming| (naming.field, naming.version) == (field, version);
             if namings.iter().any(|it| is_it(&it)) {
                 continue;
@@ -52,7 +79,7 @@ impl Round<'_> {
 
     /// The bytes that someone who writes `version` now is looking at.
     fn first_match(&self, version: Version) -> Option<String> {
-        let listed = self.listing.and_then(|it| it.versions.iter().find(|listed| listed.version == version));
+        let listed = self.listing.and_then(|listing| listing.find(version));
         let is_current = |fingerprint: &String| listed.is_none_or(|it| it.fingerprint == *fingerprint);
         let mut candidates = self.plan.entries.iter().filter(|it| it.version == version && it.is_candidate());
         let loaded = candidates.find_map(|entry| entry.digest.clone());
@@ -69,7 +96,6 @@ impl Round<'_> {
         let basis = bases.get(&stable.id).copied().unwrap_or(Basis::Served);
         if basis == Basis::Forced || !self.gate().is_withdrawn(stable.subject()) {
             self.plan.record.pass(&stable, basis, self.now);
-            self.plan.began_with = None;
         }
     }
 

@@ -7,7 +7,8 @@ use crate::{Entry, EventKind, Intent, Plan, Share, Stage, Swap, Version};
 
 impl Round<'_> {
     /// If the user goes back while nothing serves, replicas must not wake on the versions that were left, nor
-    /// on a withdrawn one once `rollout` is back. They start afresh from the record instead.
+    /// on a withdrawn one once `rollout` is back. They start afresh from the record instead. A label that goes
+    /// back only waits for its version.
     pub(super) fn abandon_routes_left_behind(&mut self) {
         let Intent { versions, traffic, .. } = self.intent;
         let routes = &self.plan.routes;
@@ -15,12 +16,16 @@ impl Round<'_> {
             true => versions.specific.iter().copied().max(),
             false => traffic.iter().filter(|share| share.percent > 0).map(|share| share.version).max(),
         };
-        let is_left = |routed: Version, wanted: Option<Version>| wanted.is_some_and(|wanted| wanted < routed);
-        let goes_back = routes.default.iter().any(|share| is_left(share.version, newest))
-            || routes
-                .labels
-                .iter()
-                .any(|(label, routed)| is_left(*routed, versions.labels.get(label).copied()));
+        // What is missing or has failed is no place to go back to, and the routes may lead to the last good copy.
+        let is_there = |version: Version| {
+            self.listing.is_none_or(|listing| listing.find(version).is_some())
+                && !self.plan.entries.iter().any(|entry| entry.version == version && entry.has_failed())
+        };
+        let is_left =
+            |routed: Version, wanted: Option<Version>| wanted.is_some_and(|it| it < routed && is_there(it));
+        let goes_back = routes.default.iter().any(|share| is_left(share.version, newest));
+        let mut labels = routes.labels.clone();
+        labels.retain(|label, routed| !is_left(*routed, versions.labels.get(label).copied()));
         let is_withdrawn = self.intent.rollout.is_some()
             && self.plan.stable().map(Entry::subject).is_some_and(|stable| {
                 self.gate().is_withdrawn(stable) && self.gate().clearance(stable).is_none()
@@ -29,6 +34,8 @@ impl Round<'_> {
         if (goes_back || is_withdrawn) && is_asleep {
             self.plan.record = self.plan.record_with_default();
             (self.plan.entries, self.plan.routes) = Default::default();
+        } else if is_asleep {
+            self.plan.routes.labels = labels;
         }
     }
 

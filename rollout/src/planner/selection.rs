@@ -2,10 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Gate, anchor::Anchor, gate::Subject, precision};
+use super::{Gate, anchor::Anchor, gate::Subject, precision, signatures::SignatureGate};
 use crate::{
-    Basis, Entry, Intent, Listed, Listing, MAX_VERSIONS, Plan, Policy, Runtime, Stage, Version, Versions,
-    Withdrawal,
+    Basis, Entry, Listed, Listing, MAX_VERSIONS, Plan, Policy, Runtime, Stage, Version, Versions, Withdrawal,
 };
 
 #[derive(Default)]
@@ -34,17 +33,22 @@ pub(super) struct Want {
 }
 
 impl Selection {
-    pub fn new(intent: &Intent, listing: Option<&Listing>, plan: &Plan) -> Self {
+    pub fn new(gate: Gate<'_>, listing: Option<&Listing>) -> Self {
+        let Gate { intent, plan, .. } = gate;
         let remembered = if listing.is_none() { remembered(plan) } else { Vec::new() };
         let listed = listing.map_or(&remembered, |listing| &listing.versions);
         let listed: BTreeMap<_, _> = listed.iter().map(|listed| (listed.version, listed)).collect();
-        let gate = Gate { intent, plan };
         let mut selection = Self::among(gate, &listed);
+        if gate.awaits_history(listing) {
+            return selection;
+        }
         selection.choose_anchor(gate, &listed);
         for entry in plan.entries.iter().filter(|entry| intent.rollout.is_some() && entry.digest.is_some()) {
             let anchor = selection.anchor.as_ref().filter(|anchor| anchor.target == entry.id);
             let basis = anchor.map(|anchor| anchor.basis).or_else(|| gate.clearance(entry.subject()));
-            selection.cleared.extend(basis.map(|basis| (entry.id.clone(), basis)));
+            let is_settled = gate.standing(entry.subject()).is_some()
+                || gate.default_route_gate(entry.subject()) == SignatureGate::Open;
+            selection.cleared.extend(basis.filter(|_| is_settled).map(|basis| (entry.id.clone(), basis)));
         }
         selection
     }
@@ -97,7 +101,7 @@ impl Selection {
         listed: Option<&Listed>,
         runtime: &Runtime,
     ) -> Option<String> {
-        let Gate { intent, plan } = gate;
+        let Gate { intent, plan, .. } = gate;
         // Of what already serves, only a verdict takes the place away, and only while there is a `rollout`.
         let has_lost_its_place = |entry: &Entry| {
             intent.rollout.is_some() && gate.bar(entry.subject()).is_some_and(Withdrawal::is_verdict)
@@ -189,7 +193,7 @@ fn remembered(plan: &Plan) -> Vec<Listed> {
 }
 
 /// The user's policy, or else the one in `config.pbtxt`.
-pub(super) fn policy(Gate { intent, plan }: Gate<'_>) -> Policy {
+pub(super) fn policy(Gate { intent, plan, .. }: Gate<'_>) -> Policy {
     let Versions { latest, all, specific, .. } = &intent.versions;
     match intent.versions.has_policy() {
         true => Policy { latest: *latest, all: *all, specific: specific.clone() },

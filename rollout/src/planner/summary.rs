@@ -2,11 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::{
-    Fleet, Gate, Observed, Selection,
-    advance::{SignatureGate, signature_gate},
-    trial,
-};
+use super::{Fleet, Gate, Observed, Selection, signatures::SignatureGate, trial};
 use crate::{
     Entry, Failure, Intent, Listed, MAX_VERSIONS, NamingField, Plan, Progress, Reason, Replica, Runtime,
     Stage, Status, Step, Swap, Trial, Version, VersionState, VersionStatus, Withdrawal, shortened,
@@ -45,7 +41,7 @@ impl<'a> Summary<'a> {
     }
 
     pub(super) fn gate(&self) -> Gate<'a> {
-        Gate { intent: self.intent, plan: self.plan }
+        Gate { intent: self.intent, plan: self.plan, fleet: self.fleet }
     }
 
     /// Whether versions could load, but none is allowed to be the first to serve.
@@ -103,11 +99,7 @@ impl<'a> Summary<'a> {
             Stage::Queued => status.message = Some("waiting for its turn".into()),
             Stage::FirstLoad { replica, .. } => {
                 status.message = Some(format!("loading on {replica} first"));
-                let gate = signature_gate(self.intent, self.fleet, self.plan, &self.selection, entry);
-                if let SignatureGate::Closed(message) = gate {
-                    status.state = VersionState::Blocked;
-                    (status.reason, status.message) = (Some(Reason::BreakingSignature), Some(message));
-                }
+                block(&mut status, self.gate().signature_gate(&self.selection, entry));
             }
             Stage::Loading => status.message = Some("loading on every replica".into()),
             Stage::Swapping(handover) => {
@@ -123,6 +115,7 @@ impl<'a> Summary<'a> {
                 if self.plan.swap == Swap::ResourcePreserving && self.fleet.0.len() == 1 {
                     status.message = Some("with one replica, requests will wait during a swap".into());
                 }
+                block(&mut status, self.gate().contender_gate(&self.selection, entry));
             }
             Stage::Retiring { .. } => {
                 (status.state, status.desired) = (VersionState::Retiring, 0);
@@ -187,6 +180,13 @@ impl<'a> Summary<'a> {
             message = shortened(&format!("{message}; waiting for {}", waiting_for.join(", ")));
         }
         Progress { state: status.state, message, waiting_for }
+    }
+}
+
+fn block(status: &mut VersionStatus, gate: SignatureGate) {
+    if let SignatureGate::Closed(message) = gate {
+        status.state = VersionState::Blocked;
+        (status.reason, status.message) = (Some(Reason::BreakingSignature), Some(message));
     }
 }
 

@@ -15,11 +15,14 @@ impl Round<'_> {
 
     pub(super) fn judge(&mut self, entry: &Entry, trial: &Trial) {
         let steps = self.gate().steps(entry.subject());
-        let same_stable = self.plan.stable().is_some_and(|stable| stable.id == trial.stable);
+        let checks = self.gate().checks(entry.subject());
+        // A trial that does not say which checks it has been through is taken to be under the present ones.
+        let still_counts = self.plan.stable().is_some_and(|stable| stable.id == trial.stable)
+            && trial.checks.as_ref().is_none_or(|earlier| *earlier == checks);
         let everywhere = self.fleet.everywhere(entry);
         let position = steps.iter().position(|step| *step == trial.step);
-        let (Some(rollout), Some(position), true) = (&self.intent.rollout, position, same_stable) else {
-            if trial.step != Step::Approval || !same_stable {
+        let (Some(rollout), Some(position), true) = (&self.intent.rollout, position, still_counts) else {
+            if trial.step != Step::Approval || !still_counts {
                 self.begin_trial(entry);
             } else if everywhere {
                 self.pass(entry, ": approved");
@@ -28,7 +31,12 @@ impl Round<'_> {
         };
 
         let began = trial.began.unwrap_or(self.now);
-        let mut next = Trial { began: Some(began), overdue: self.is_overdue(began), ..trial.clone() };
+        let mut next = Trial {
+            checks: Some(checks),
+            began: Some(began),
+            overdue: self.is_overdue(began),
+            ..trial.clone()
+        };
         if trial.step == Step::Approval {
             return self.set_stage(&entry.id, Stage::Trial(next));
         }
@@ -103,6 +111,7 @@ impl Round<'_> {
             step,
             round: self.number,
             stable,
+            checks: Some(self.gate().checks(entry.subject())),
             paused: false,
             witnesses: Default::default(),
             departed: None,

@@ -118,3 +118,31 @@ fn merging_records_keeps_the_later_verdict_and_comes_to_rest() {
         assert_eq!([merged.merged(left), merged.merged(right)], [merged.clone(), merged]);
     }
 }
+
+#[test]
+fn a_number_that_was_used_before_there_was_a_record_is_spent() {
+    for restarts in [false, true] {
+        let mut world = World::under_load(checked(true, false));
+        world.rollout().promote = Some(2);
+        for version in [2, 3] {
+            world.publish(version, Good);
+            world.settle();
+        }
+        world.storage.versions.remove(&2);
+        (world.plan.record, world.plan.sightings) = Default::default();
+        if restarts {
+            world.replace_plan(world.plan.successor(world.plan.source.clone()));
+        }
+        world.settle();
+        world.publish(2, Wrong);
+        world.storage.versions.remove(&3);
+        world.settle();
+        assert_eq!((world.served(), world.state(2)), (vec![1], Some(VersionState::Withdrawn)));
+
+        for promote in [None, Some(2)] {
+            world.rollout().promote = promote;
+            world.settle();
+        }
+        assert_eq!(world.served(), [2]);
+    }
+}

@@ -5,14 +5,14 @@ use baton_rollout::*;
 
 use crate::world::{Kind::*, *};
 
-fn needing_approval() -> Intent {
+pub fn needing_approval() -> Intent {
     let mut intent = checked(true, false);
     intent.rollout.as_mut().unwrap().require_approval = true;
     intent
 }
 
 /// Version 1 serves, and version 2 has been held back: it awaits approval, or else was withdrawn.
-fn holding_back(kind: Kind) -> World {
+pub fn holding_back(kind: Kind) -> World {
     let mut world = World::under_load(needing_approval());
     world.publish(2, kind);
     world.settle();
@@ -344,4 +344,78 @@ fn bytes_that_have_served_are_not_quarantined_for_two_kills() {
     }
     world.settle();
     assert_eq!((world.served(), world.problems()), (vec![1], vec![]));
+}
+
+#[test]
+fn checks_that_are_added_during_a_trial_are_not_skipped() {
+    let approval = Rollout { require_approval: true, ..Rollout::default() };
+    for (before, waits_in) in [(approval, AwaitingApproval), (checked(false, true).rollout.unwrap(), Canary)]
+    {
+        let mut world = World::serving(2, Intent { rollout: Some(before), ..Intent::default() }, &[1]);
+        world.publish(2, Wrong);
+        world.settle();
+        assert_eq!(world.state(2), Some(waits_in));
+        (world.intent, world.requests) = (checked(true, true), 200);
+        world.settle();
+        assert_eq!((world.served(), world.state(2)), (vec![1], Some(Withdrawn)));
+    }
+}
+
+#[test]
+fn checks_that_going_back_waived_are_made_once_it_is_no_longer_named() {
+    let mut world = World::serving(2, needing_approval(), &[3]);
+    world.publish(2, Good);
+    world.intent.versions = specific(&[2]);
+    world.settle();
+    assert_eq!(world.state(2), Some(AwaitingApproval));
+    world.storage.versions.remove(&3);
+    world.intent = checked(true, false);
+    world.settle();
+    assert_eq!((world.default_version(), world.state(2)), (Some(3), Some(Shadow)));
+}
+
+#[test]
+fn a_blocked_version_does_not_lead_when_the_newer_one_is_deleted() {
+    for intent in [checked(false, false), checked(false, true)] {
+        for policy in [latest(1), latest(2), all()] {
+            let mut world = World::under_load(Intent { versions: policy, ..intent.clone() });
+            for (version, kind) in [(2, Breaking), (3, Good)] {
+                world.publish(version, kind);
+                world.settle();
+            }
+            assert_eq!(world.default_version(), Some(3));
+            world.storage.versions.remove(&3);
+            world.settle();
+            assert_eq!((world.default_version(), world.state(2)), (Some(1), Some(Blocked)));
+            assert_eq!(world.problems(), [Reason::BreakingSignature]);
+        }
+    }
+}
+
+#[test]
+fn specific_and_a_label_let_no_other_signature_through_until_they_are_set_again() {
+    for policy in [specific(&[1]), labelled(latest(1), "stable", 1)] {
+        let mut world = World::under_load(Intent { versions: policy.clone(), ..checked(false, false) });
+        let first = world.default_bytes();
+        let second = world.publish(1, Breaking);
+        world.settle();
+        assert_eq!((world.default_bytes(), world.state(1)), (first, Some(Blocked)));
+        assert!(world.status.problems.iter().any(|it| it.message.contains("remove it and set it again")));
+        for policy in [latest(1), policy] {
+            world.intent.versions = policy;
+            world.settle();
+        }
+        assert_eq!(world.default_bytes(), second);
+    }
+}
+
+#[test]
+fn each_set_of_checks_keeps_its_own_verdict() {
+    let mut world = holding_back(Wrong);
+    for (min_agreement, requests) in [(0.9, 200), (0.98, 0), (0.9, 0)] {
+        world.rollout().shadow.as_mut().unwrap().min_agreement = min_agreement;
+        world.requests = requests;
+        world.settle();
+        assert_eq!(world.state(2), Some(Withdrawn), "at {min_agreement}");
+    }
 }

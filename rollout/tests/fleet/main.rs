@@ -2,8 +2,10 @@
 #![allow(clippy::unwrap_used)]
 
 mod auditor;
+mod beginning;
 mod format;
 mod gate;
+mod going_back;
 mod hard_cases;
 mod pod;
 mod policies;

@@ -37,6 +37,7 @@ fn simulate(seed: u64, calm: Intent) {
     world.random.seed(seed);
     (world.lag, world.fault_rate, world.requests) = (0.3, 0.05, 150);
     world.storage.history = seed.is_multiple_of(5).then(Record::default);
+    world.plan.source.write_history = world.storage.history.is_some();
     if calm.rollout.is_some() {
         world.publish(1, Good);
         world.run(10);
@@ -48,6 +49,7 @@ fn simulate(seed: u64, calm: Intent) {
     }
 
     (world.lag, world.fault_rate, world.storage.down, world.storage.looks_empty) = (0.0, 0.0, false, false);
+    world.storage.history_is_damaged = false;
     world.pods.iter_mut().for_each(|pod| pod.frozen = false);
     world.add_pod();
     world.intent = Intent { allow_breaking_changes: true, ..calm };
@@ -83,7 +85,10 @@ fn disturb(world: &mut World, calm: &Intent) {
             uploading.for_each(|(listed, _)| listed.incomplete = Some("truncated".into()));
         }
         9 => (world.storage.down, world.storage.looks_empty) = (random.bool(), random.bool()),
-        10 | 11 => (world.storage.down, world.storage.looks_empty) = (false, false),
+        10 | 11 => {
+            (world.storage.down, world.storage.looks_empty) = (false, false);
+            world.storage.history_is_damaged = random.u32(..3) == 0;
+        }
         12 if world.pods.len() < 4 => world.add_pod(),
         13 if !world.pods.is_empty() => world.scale_down(pod),
         14 if !world.pods.is_empty() => world.pods[pod].restart(),

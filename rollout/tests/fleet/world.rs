@@ -50,6 +50,7 @@ pub struct Storage {
     pub policy: Option<Policy>,
     /// Set for a source with `writeHistory`.
     pub history: Option<Record>,
+    pub history_is_damaged: bool,
     uploads: u32,
 }
 
@@ -59,7 +60,13 @@ impl Storage {
             return Err(Failure::new(Reason::StorageUnavailable, "down"));
         }
         let versions = self.versions.values().filter(|_| !self.looks_empty).map(|(listed, _)| listed.clone());
-        let history = self.history.clone().map(|record| History { record, failure: None });
+        let history = self.history.clone().map(|record| match self.history_is_damaged {
+            true => {
+                let failure = Some(Failure::new(Reason::HistoryUnavailable, "damaged"));
+                History { unread: true, failure, ..History::default() }
+            }
+            false => History { record, ..History::default() },
+        });
         Ok(Listing {
             versions: versions.collect(),
             policy: self.policy.clone(),
@@ -273,7 +280,9 @@ impl World {
 
     fn reconcile(&mut self) {
         let replicas: Vec<_> = self.pods.iter().map(Pod::replica).collect();
-        if let Some(history) = self.storage.history.as_mut().filter(|_| !self.storage.down) {
+        if let Some(history) =
+            self.storage.history.as_mut().filter(|_| !self.storage.down && !self.storage.history_is_damaged)
+        {
             *history = history.merged(&self.plan.record);
         }
         let listing = self.storage.list();

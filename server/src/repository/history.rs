@@ -37,11 +37,13 @@ pub async fn exchange(surveyor: &Surveyor, shared: &Folder<'_>, own: &Record) ->
         Err(failure) if failure.reason == Reason::IncompleteUpload => {
             return Err(Failure::new(Reason::StorageUnavailable, failure.message));
         }
-        Err(failure) => return Ok(History { failure: unavailable(failure.message), ..History::default() }),
+        Err(failure) => {
+            return Ok(History { unread: true, failure: unavailable(failure.message), ..History::default() });
+        }
     };
     let merged = stored.merged(own);
     if merged == stored {
-        return Ok(History { record: stored, failure: None });
+        return Ok(History { record: stored, ..History::default() });
     }
     let write = async {
         let text = serde_json::to_string_pretty(&Document { format: FORMAT, record: merged });
@@ -49,7 +51,11 @@ pub async fn exchange(surveyor: &Surveyor, shared: &Folder<'_>, own: &Record) ->
         Writer::new(&surveyor.backend).await?.replace(FILE, text).await
     };
     let advice = |failure| format!("{failure}; allow writing that file, or turn source.writeHistory off");
-    Ok(History { record: stored, failure: write.await.err().map(advice).and_then(unavailable) })
+    Ok(History {
+        record: stored,
+        unread: false,
+        failure: write.await.err().map(advice).and_then(unavailable),
+    })
 }
 
 #[cfg(test)]

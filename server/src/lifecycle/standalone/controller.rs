@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use baton_rollout::{
-    Decision, EntryReport, Event, EventKind, Failure, Intent, Listing, LoadState, Observed, Plan, Reason,
-    Replica, Source, Stage, Status, VersionState,
+    Decision, EntryReport, Event, EventKind, Failure, History, Intent, Listing, LoadState, Observed, Plan,
+    Reason, Replica, Source, Stage, Status, VersionState,
 };
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -26,6 +26,9 @@ const DEADLINE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// How soon a rollout's plan is saved again if the cache folder is deleted.
 const SAVE_INTERVAL: Duration = Duration::from_secs(5);
+
+/// How long a model waits to learn whether what served is still in storage, before it resumes that anyway.
+const FIRST_LISTING_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Everything that a controller is told.
 #[derive(Clone)]
@@ -58,6 +61,13 @@ impl Orders {
         };
         let remembered = scan.remembered.get(name).cloned().or_else(|| self.remembered.take());
         self.remembered = remembered.filter(|cached| has_versions(cached) && !has_versions(&listing));
+        for cached in self.remembered.iter_mut().flatten().filter(|_| self.source.write_history) {
+            let failure = Failure::new(
+                Reason::HistoryUnavailable,
+                "The history cannot be read until the store lists the model",
+            );
+            cached.history = Some(History { unread: true, failure: Some(failure), ..History::default() });
+        }
         let changed = self.listing.as_ref() != Some(&listing);
         self.listing = Some(listing);
         self.serial += u64::from(changed);
@@ -77,16 +87,20 @@ fn has_versions(listing: &Result<Listing, Failure>) -> bool {
 pub(super) async fn run(
     shared: Arc<Shared>,
     model: Arc<Model>,
+    config_path: String,
     mut receiver: watch::Receiver<Orders>,
     stop: CancellationToken,
 ) {
+    let is_listed = async { receiver.wait_for(|orders| orders.listing.is_some()).await.is_ok() };
+    stop.run_until_cancelled(tokio::time::timeout(FIRST_LISTING_TIMEOUT, is_listed)).await;
     let mut orders = receiver.borrow_and_update().clone();
     log_listing(&model.name, None, orders.listing.as_ref());
-    let mut saved = SavedPlan::open(&shared.repository, &model.name, &orders.source, &orders.intent);
+    let mut saved =
+        SavedPlan::open(&shared.repository, &config_path, &model.name, &orders.source, &orders.intent);
     let (plan, mut fallback) = start::first_plan(&shared, &model.name, &orders, &saved);
     let mut executor = Executor::new(shared, model.clone(), plan, orders.store.clone());
     loop {
-        let status = decide(&mut executor, &orders, fallback.as_ref());
+        let status = decide(&mut executor, &orders, fallback.as_mut());
         let plan = executor.manager.plan();
         fallback.take_if(|_| executor.manager.is_ready());
         saved.update(plan);
@@ -140,8 +154,9 @@ fn keep_history(orders: &Orders, plan: &Plan) {
 }
 
 /// Plans and applies until the plan stands still.
-fn decide(executor: &mut Executor, orders: &Orders, mut fallback: Option<&Fallback>) -> Status {
+fn decide(executor: &mut Executor, orders: &Orders, mut fallback: Option<&mut Fallback>) -> Status {
     loop {
+        fallback.take_if(|it| it.is_used());
         executor.step();
         let report = executor.model.report();
         let name = executor.replica().to_owned();
@@ -151,8 +166,9 @@ fn decide(executor: &mut Executor, orders: &Orders, mut fallback: Option<&Fallba
         let listing = from_cache.or(orders.listing.as_ref());
         let observed = Observed { listing, replicas: &replicas, departed: &[] };
         let Decision { plan, status, events } = baton_rollout::plan(&orders.intent, observed, last, now());
-        if let Some(fallback) = fallback.take_if(|it| it.is_needed(orders, &plan, &status)) {
-            executor.follow(fallback.plan_after(&plan));
+        let needed = fallback.take_if(|it| it.is_needed(orders, &plan, &status));
+        if let Some(earlier) = needed.and_then(|fallback| fallback.take_plan_after(&plan)) {
+            executor.follow(earlier);
             continue;
         }
         let problem = status.problems.first().map(|problem| problem.message.clone());

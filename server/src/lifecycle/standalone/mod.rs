@@ -34,6 +34,8 @@ pub(super) struct Standalone {
     poll_interval: Duration,
     /// The sources that the server was started with.
     permitted: Vec<Source>,
+    /// The config file's absolute path, or empty. Links are not followed, since one may be moved with each edit.
+    config_path: String,
     state: Mutex<State>,
     was_ready: AtomicBool,
 }
@@ -75,6 +77,8 @@ struct Running {
 impl Standalone {
     pub async fn start(shared: &Arc<Shared>, options: Options) -> Result<Arc<Self>, StartError> {
         let defaults = options.repository.source(options.uri.unwrap_or_default());
+        let config_path =
+            options.config.as_ref().map(|path| std::path::absolute(path).unwrap_or_else(|_| path.clone()));
         let file = options.config.map(|path| config::File::new(path, defaults.clone()));
         let entries = file.as_ref().map(config::File::entries).transpose()?;
         let standalone = Arc::new(Self {
@@ -84,6 +88,7 @@ impl Standalone {
                 Some(entries) => entries.iter().map(|entry| entry.source.clone()).collect(),
                 None => vec![defaults.clone()],
             },
+            config_path: config_path.unwrap_or_default().to_string_lossy().into(),
             state: Mutex::default(),
             was_ready: AtomicBool::new(false),
         });
@@ -211,6 +216,7 @@ impl Standalone {
                 self.shared.runtime.spawn(controller::run(
                     self.shared.clone(),
                     model.clone(),
+                    self.config_path.clone(),
                     orders,
                     stop.clone(),
                 ));

@@ -1,7 +1,7 @@
 //! A model's last plan, in the cache folder, so that a successor knows what served and what was judged.
 //!
 //! ```text
-//! <cache dir>/plans/<model>/<source>.json
+//! <cache dir>/plans/<model and config file>/<source>.json
 //! ```
 //!
 //! The file lies outside the numbered slots, since a process that overlaps its predecessor gets another slot.
@@ -18,22 +18,32 @@ use crate::repository::{Repository, state_file};
 pub(super) struct SavedPlan {
     /// Holds this model's plans.
     folder: PathBuf,
-    /// The last plan in which something served.
+    /// The last plan in which something served, or else one that says how the model began.
     plan: Option<Plan>,
     /// The file that is known to hold `plan`.
     written: Option<PathBuf>,
 }
 
 impl SavedPlan {
-    pub fn open(repository: &Repository, model: &str, source: &Source, intent: &Intent) -> Self {
+    /// Each config file has its own record, since what one lets through says nothing of another's checks.
+    pub fn open(
+        repository: &Repository,
+        config_path: &str,
+        model: &str,
+        source: &Source,
+        intent: &Intent,
+    ) -> Self {
         // A server with nowhere to name a version checks nothing, so no other may take its word.
         let kind = if intent.allow_breaking_changes { "unchecked" } else { "checked" };
-        let folder =
-            repository.shared_folder().join("plans").join(file_name(&[model, kind])).with_extension("");
+        let folder = repository
+            .shared_folder()
+            .join("plans")
+            .join(file_name(&[model, kind, config_path]))
+            .with_extension("");
         let mut saved = Self { folder, plan: None, written: None };
         saved.plan = state_file::read(&saved.path(source));
         if saved.plan.is_none() && intent.rollout.is_some() {
-            saved.plan = saved.plan_for_another_source().or_else(|| plan_in_slots(repository, model));
+            saved.plan = saved.plan_for_another_source().or_else(|| plan_in_slots(repository, model, source));
         }
         if let Some(plan) = &mut saved.plan {
             // The crash markers bring a quarantine back for as long as it still applies.
@@ -51,7 +61,10 @@ impl SavedPlan {
     /// Writes the plan if it is new, or if its file has been deleted.
     pub fn update(&mut self, plan: &Plan) {
         let is_known = self.plan.as_ref().is_some_and(|saved| saved.number == plan.number);
-        if plan.stable().is_none() || (is_known && self.written.as_ref().is_none_or(|path| path.exists())) {
+        let is_beginning = plan.began_with.is_some() || plan.began_with_several;
+        let is_worth_keeping = plan.stable().is_some()
+            || (is_beginning && self.plan.as_ref().is_none_or(|saved| saved.stable().is_none()));
+        if !is_worth_keeping || (is_known && self.written.as_ref().is_none_or(|path| path.exists())) {
             return;
         }
         let path = self.path(&plan.source);
@@ -67,7 +80,11 @@ impl SavedPlan {
         fs::create_dir_all(&self.folder)?;
         let lock = File::open(&self.folder)?;
         lock.lock()?;
-        let theirs = state_file::read::<Plan>(path).map(|plan| plan.record).unwrap_or_default();
+        let theirs = state_file::read::<Plan>(path);
+        if plan.stable().is_none() && theirs.as_ref().is_some_and(|theirs| theirs.stable().is_some()) {
+            return Ok(());
+        }
+        let theirs = theirs.map(|plan| plan.record).unwrap_or_default();
         let record = Record { namings: plan.record.namings.clone(), ..plan.record.merged(&theirs) };
         state_file::write(path, &Plan { record, ..plan.clone() })
     }
@@ -87,10 +104,15 @@ impl SavedPlan {
     }
 }
 
-/// The first release kept a plan in each slot, and only for a model with `rollout`.
-fn plan_in_slots(repository: &Repository, model: &str) -> Option<Plan> {
+/// The first release kept a plan in each slot, and only for a model with `rollout`. One for another address may
+/// be another config file's, so only its withdrawals count.
+fn plan_in_slots(repository: &Repository, model: &str, source: &Source) -> Option<Plan> {
     let mut plans = by_age(repository.slots().map(|slot| slot.join("plans").join(file_name(&[model]))));
-    let mut newest = plans.pop()?;
+    let mut newest = match plans.iter().rposition(|plan| plan.source.uri == source.uri) {
+        Some(own) => plans.remove(own),
+        None if plans.is_empty() => return None,
+        None => Plan::empty(model, source.clone()),
+    };
     for older in plans {
         let serves = |digest: &String| newest.serving().any(|entry| entry.digest.as_ref() == Some(digest));
         let mut withdrawals = older.record.withdrawals;
