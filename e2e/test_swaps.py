@@ -227,15 +227,14 @@ def test_a_version_that_crashes_its_loader_twice_is_quarantined(bucket, serving)
 
 
 def greedy(factor, megabytes):
-    """`models.times`, in a small file, that takes this much memory whenever it runs."""
+    """`models.times`, in a small file whose weights are computed at load, past any estimate."""
     return models.parse(
         """greedy (float[n, 4] x) => (float[n, 4] y) {
-            any = ReduceMax<keepdims = 0>(x)
-            many = Expand(any, size)
-            same = ReduceMax<keepdims = 0>(many)
-            zero = Sub(same, any)
-            exact = Add(factor, zero)
-            y = Mul(x, exact)
+            factors = Expand(factor, size)
+            zero = Sub(x, x)
+            first = Cast<to = 7>(zero)
+            picked = Gather(factors, first)
+            y = Mul(x, picked)
         }""",
         size=np.array([megabytes * 2**18]),
         factor=np.array(factor, np.float32),

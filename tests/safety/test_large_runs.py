@@ -20,7 +20,7 @@ from sklearn.svm import SVC
 from tritonclient.grpc import service_pb2
 
 from harness import WIRES, Load, Refused, eventually, models
-from harness.config import Config
+from harness.config import Config, wait_for_state
 from harness.wires import HEADER_LENGTH
 
 MIB = 2**20
@@ -329,6 +329,18 @@ def test_a_swap_during_large_requests_stays_within_the_limit(limited, repository
     with Load(server, "m", draw=draw, check=check), Load(server, "large") as load:
         repository.publish("large", 2, models.times(2, megabytes=150))
         load.wait_for_version(2, timeout=120)
+
+
+def test_a_version_that_could_answer_nothing_does_not_replace_one_that_can(limited, repository):
+    server = limited()
+    graph = """g (float[n, 4] x) => (float[n, 4] y) {
+        wide = Tile(x, times) most = ReduceMax(wide, last) y = Mul(x, most)
+    }"""
+    hungry = models.parse(graph, times=np.int64([1, 100 * MIB]), last=np.int64([1]))
+    with Load(server, "small") as load:
+        repository.publish("small", 2, hungry)
+        assert wait_for_state(server, 2, "Failed", "small")["reason"] == "InsufficientMemory"
+        load.wait_for_version(1)
 
 
 def test_with_no_limit_the_machines_memory_is_the_limit(serve, repository):

@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
+use baton_rollout::{Failure, Reason};
+
 use crate::engine::{Inputs, Interrupt, Outputs};
 use crate::inference::Input;
 use crate::lifecycle::Servable;
 use crate::lifecycle::interface::{Field, Interface};
-use crate::scheduler::BoundedSession;
+use crate::scheduler::{BoundedSession, BudgetError, ScheduleError};
 use crate::tensor::{DataType, Number, Shape, StringsBuilder, Tensor, element_count, with_number};
 
 /// A loop may never end on made-up values.
@@ -57,11 +59,14 @@ impl Accepted {
 
 /// Runs the model on made-up inputs until it takes some, which also warms it. An engine may take values
 /// that mean nothing, such as a mask of 2, and answer NaN; those count only if no others do better.
+///
+/// Fails if it takes none because even the plainest could never fit in memory.
 pub fn accepted_inputs(
     session: &BoundedSession,
     interface: &Interface,
     varying_cost: bool,
-) -> Option<Accepted> {
+) -> Result<Option<Accepted>, Failure> {
+    let mut too_large = None;
     let outputs: Vec<_> = interface.outputs.iter().map(|output| output.slot).collect();
     let mut taken = RECIPES[..if varying_cost { 2 } else { RECIPES.len() }].iter().filter_map(|&recipe| {
         let inputs = recipe.engine_inputs(interface, 0, 1.0)?;
@@ -70,11 +75,18 @@ pub fn accepted_inputs(
         } else {
             session.run_now(&inputs, &outputs, None)
         };
+        if let (true, Err(ScheduleError::Memory(error @ BudgetError::TooMuchMemory { .. }))) =
+            (recipe == RECIPES[0], &run)
+        {
+            too_large = Some(format!("it cannot answer even one small row: {error}"));
+        }
         run.ok().map(|answer| Accepted { recipe, inputs, outputs: outputs.clone(), answer })
     });
     let is_finite = |accepted: &Accepted| accepted.answer.iter().all(Tensor::is_finite);
-    let first = taken.next()?;
-    Some(if is_finite(&first) { first } else { taken.next().filter(is_finite).unwrap_or(first) })
+    let Some(first) = taken.next() else {
+        return too_large.map_or(Ok(None), |message| Err(Failure::new(Reason::InsufficientMemory, message)));
+    };
+    Ok(Some(if is_finite(&first) { first } else { taken.next().filter(is_finite).unwrap_or(first) }))
 }
 
 /// Inputs like those that the version accepted when it loaded, if it accepted any.

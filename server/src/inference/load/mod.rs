@@ -55,7 +55,7 @@ impl Loader {
         let footprint = std::mem::take(&mut graph.footprint);
         let session = BoundedSession::new(session, footprint, scratch, lanes, self.scheduler.budget());
         let mut interface = interface::build(&graph, config)?;
-        let accepted = made_up::accepted_inputs(&session, &interface, graph.traits.varying_cost);
+        let accepted = made_up::accepted_inputs(&session, &interface, graph.traits.varying_cost)?;
         if let Some(accepted) = accepted.as_ref().filter(|_| !graph.traits.varying_cost) {
             accepted.settle_shapes(&mut interface);
         }
